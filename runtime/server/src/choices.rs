@@ -7,7 +7,7 @@ use futures::stream::{self, BoxStream, SelectAll};
 use futures::{Stream, StreamExt, TryStreamExt};
 use laneway_core::{Finish, Refusal, Token, TokenId, Tokens};
 use laneway_engine::{Arrival, Error};
-use laneway_text::{Answer, CallDelta, Delta, TextEngine};
+use laneway_text::{Answer, CallDelta, Delta, TextEngine, Tokenizer};
 
 use crate::ApiError;
 use crate::parse::Batch;
@@ -48,7 +48,7 @@ impl ChoiceDelta {
 /// Why a choice ended, in as much detail as any protocol reports.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum Stop {
-    /// The model ended its turn, and called no tool.
+    /// The model ended its turn and called no tool, or a stop token cut its turn short.
     EndOfTurn,
     /// The answer came to this stop string.
     String(String),
@@ -59,13 +59,24 @@ pub(crate) enum Stop {
 }
 
 impl Stop {
-    fn of(answer: &Answer) -> Option<Self> {
+    /// `is_text` says that the last token is ordinary text. If that ended the answer, it is one of the
+    /// caller's stop tokens, and may be in the middle of a call.
+    fn of(answer: &Answer, is_text: bool) -> Option<Self> {
         Some(match (answer.finish()?, answer.stop_string()) {
             (Finish::Length, _) => Self::Length,
             (_, Some(string)) => Self::String(string.to_owned()),
-            _ if answer.calls() > 0 => Self::ToolCalls,
+            _ if answer.calls() > 0 && !is_text => Self::ToolCalls,
             _ => Self::EndOfTurn,
         })
+    }
+
+    /// The name that Chat Completions and the log have for it.
+    pub fn finish_reason(&self) -> &'static str {
+        match self {
+            Self::EndOfTurn | Self::String(_) => "stop",
+            Self::ToolCalls => "tool_calls",
+            Self::Length => "length",
+        }
     }
 }
 
@@ -96,8 +107,17 @@ impl Choices {
             let is_scored = request.scoring.is_some_and(|scoring| scoring.from == Tokens::ZERO);
             let first_scored = request.prompt.first().copied().filter(|_| is_scored);
             let answer = batch.stops.apply(engine.submit_for(arrival, request)?);
-            let choice =
-                Choice { index, answer, stop_tokens, left, prompt, first_scored, waiting: None };
+            let tokenizer = engine.tokenizer().clone();
+            let choice = Choice {
+                index,
+                answer,
+                tokenizer,
+                stop_tokens,
+                left,
+                prompt,
+                first_scored,
+                waiting: None,
+            };
             this.deltas.push(choice.deltas().boxed());
         }
         Ok(this)
@@ -127,6 +147,7 @@ pub(crate) fn reserve(
 struct Choice {
     index: usize,
     answer: Answer,
+    tokenizer: Tokenizer,
     stop_tokens: Vec<TokenId>,
     /// How many more tokens the answer may have.
     left: Option<Tokens>,
@@ -180,7 +201,8 @@ impl Choice {
             }
         }
         next.reasoning_tokens = self.answer.reasoning_tokens() - reasoned;
-        (next.stop, next.cached) = (Stop::of(&self.answer), self.answer.cached_tokens());
+        let is_text = next.token.as_ref().is_some_and(|it| !self.tokenizer.bytes(it.id).is_empty());
+        (next.stop, next.cached) = (Stop::of(&self.answer, is_text), self.answer.cached_tokens());
         Ok(next)
     }
 

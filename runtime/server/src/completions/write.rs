@@ -216,11 +216,7 @@ impl Pending {
                 self.text_logprobs(tokenizer, (prompt, echo.unwrap_or_default()), tokens)
             }
         });
-        let finish_reason = self.stop.as_ref().map(|stop| match stop {
-            Stop::EndOfTurn | Stop::String(_) => "stop",
-            Stop::ToolCalls => "tool_calls",
-            Stop::Length => "length",
-        });
+        let finish_reason = self.stop.as_ref().map(Stop::finish_reason);
         Choice { index, content, logprobs, finish_reason, prompt_logprobs }
     }
 

@@ -46,12 +46,7 @@ impl Tally {
         let mut facts = self.facts();
         facts.tokens =
             Some(TokenCounts { prompt: usage.input, cached: usage.cached, answer: usage.output });
-        facts.finish = match stop {
-            Some(Stop::EndOfTurn | Stop::String(_)) => Some("stop"),
-            Some(Stop::ToolCalls) => Some("tool_calls"),
-            Some(Stop::Length) => Some("length"),
-            None => facts.finish,
-        };
+        facts.finish = stop.map(Stop::finish_reason).or(facts.finish);
     }
 
     pub fn fail(&self, error: &ApiError) {

@@ -71,7 +71,7 @@ impl Blocks {
     /// Whether the model wrote the block at `index` to its end.
     pub fn is_complete(&self, index: usize) -> bool {
         match &self.list[index..] {
-            // A stop string can cut a call short too.
+            // One of the caller's stop tokens can cut a call short too.
             [Block { kind: Kind::Call { .. }, text }] => {
                 serde_json::from_str::<IgnoredAny>(text).is_ok()
             }

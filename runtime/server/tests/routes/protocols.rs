@@ -250,3 +250,12 @@ async fn effort_and_variables_reach_the_template_and_the_cache_key_names_the_con
         }
     }
 }
+
+#[tokio::test]
+async fn a_call_that_a_stop_token_cuts_short_is_not_announced_as_one_to_run() {
+    for client in CLIENTS {
+        let body = with(client.body(&[question()], true), json!({"stop_token_ids": [b'O']}));
+        let reply = Scripted::new().says(&city("time", "Oslo")).post(client.path(), body).await;
+        assert_eq!(client.ending(&reply.json()), client.pick(["stop", "completed", "end_turn"]));
+    }
+}

@@ -12,7 +12,7 @@ use crate::parse::{Fields, Generation, Input, ParsedBody, scheduling};
 use crate::{Caller, Server, limits};
 
 /// OpenAI's default `max_tokens` for `/v1/completions`. Chats have no default.
-const TEXT_MAX_TOKENS: Count<1> = Count(16);
+const TEXT_MAX_TOKENS: Tokens = Tokens(16);
 
 pub(super) type Alternatives = Count<0, { Sampling::MAX_TOP_LOGPROBS }>;
 
@@ -26,16 +26,15 @@ pub(crate) fn read_text(fields: &mut Fields, server: &Server, caller: &Caller) -
 
 fn read(api: Api, fields: &mut Fields, server: &Server, caller: &Caller) -> ParsedBody {
     let about_prompt = AboutPrompt::take(api, fields);
-    let wants_no_answer = about_prompt.take_no_answer(fields);
+    let no_answer = about_prompt.take_no_answer(fields).then_some(Tokens::ZERO);
     let max_tokens = fields.take("max_completion_tokens").or(fields.take("max_tokens"));
+    let max_tokens = no_answer.or(max_tokens.map(Count::<1>::tokens));
     let max_tokens = max_tokens.or((api == Api::Text).then_some(TEXT_MAX_TOKENS));
     let mut generation = Generation::take(fields, &server.engine, max_tokens, "stop");
     generation.choices = fields.take("n").map_or(1, |Count::<1>(choices)| choices);
     let logprobs = take_logprobs(api, fields);
     generation.sampling.top_logprobs = logprobs.unwrap_or(0);
     generation.prompt_alternatives = about_prompt.alternatives(logprobs);
-    generation.max_tokens =
-        if wants_no_answer { Some(Tokens::ZERO) } else { generation.max_tokens };
     let format = take_format(api, fields, logprobs, about_prompt);
 
     let settings = server.engine.engine().settings();

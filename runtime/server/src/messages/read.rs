@@ -33,6 +33,7 @@ pub(super) fn read_to_count(
 }
 
 fn take_generation(fields: &mut Fields, server: &Server) -> Generation {
+    // In this protocol, 0 asks only that the prompt be cached.
     let max_tokens = fields.take("max_tokens");
     Generation::take(fields, &server.engine, max_tokens, "stop_sequences")
 }

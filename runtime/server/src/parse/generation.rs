@@ -6,7 +6,7 @@ use laneway_core::{Bytes, Request, Sampling, TokenId, Tokens};
 use laneway_text::{Answer, TextEngine};
 use serde_json::Value;
 
-use super::values::{Count, Field, items, must_be, token_ids};
+use super::values::{Field, items, must_be, token_ids};
 use super::{Fields, sampling};
 use crate::{ApiError, limits};
 
@@ -38,14 +38,13 @@ pub(crate) struct Generation {
 impl Generation {
     /// Reads the fields that all protocols share, for one choice with no log-probabilities. The
     /// protocols differ in what they call the longest answer, which is read by the caller, and the
-    /// stop strings, which are in the field `stop`.
+    /// stop strings, which are in the field `stop`. With a `max_tokens` of 0, the prompt is only read.
     pub fn take(
         fields: &mut Fields,
         engine: &TextEngine,
-        max_tokens: Option<Count<1>>,
+        max_tokens: Option<Tokens>,
         stop: &str,
     ) -> Self {
-        let max_tokens = max_tokens.map(|Count(most)| Tokens(most));
         let min_tokens = fields.take("min_tokens").unwrap_or_default();
         if max_tokens.is_some_and(|most| min_tokens > most) {
             fields.reject("min_tokens", "must be at most `max_tokens`");

@@ -104,6 +104,12 @@ impl<const LEAST: u32, const MOST: u32> Field for Count<LEAST, MOST> {
     }
 }
 
+impl<const LEAST: u32, const MOST: u32> Count<LEAST, MOST> {
+    pub fn tokens(self) -> Tokens {
+        Tokens(self.0)
+    }
+}
+
 impl Field for i32 {
     fn read(value: Value, path: &str) -> Result<Self, ApiError> {
         between(&value, path, Self::MIN, Self::MAX)
@@ -112,7 +118,7 @@ impl Field for i32 {
 
 impl Field for Tokens {
     fn read(value: Value, path: &str) -> Result<Self, ApiError> {
-        Count::<0>::read(value, path).map(|Count(tokens)| Self(tokens))
+        Count::<0>::read(value, path).map(Count::tokens)
     }
 }
 

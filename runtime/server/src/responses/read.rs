@@ -1,11 +1,13 @@
 //! Reads the body of `/v1/responses`.
 
+use laneway_core::Tokens;
 use laneway_text::{Chat, Tool};
 use serde_json::{Value, json};
 
 use super::write::ResponseWriter;
 use super::{STATELESS, input};
 use crate::parse::chat::{self, Layout};
+use crate::parse::values::Count;
 use crate::parse::{Fields, Generation, Input, ParsedBody, scheduling};
 use crate::{Caller, Server, limits};
 
@@ -16,15 +18,25 @@ pub(crate) fn read(fields: &mut Fields, server: &Server, caller: &Caller) -> Par
     for name in ["previous_response_id", "conversation", "prompt"] {
         fields.refuse(name, STATELESS);
     }
+    let no_answer = take_prewarm(fields).then_some(Tokens::ZERO);
     let settings = server.engine.engine().settings();
     let template = caller.schedule(scheduling::take(fields), settings);
     let chat = take_chat(fields, &settings.cache_scope(&template));
-    let max_tokens = fields.take("max_output_tokens");
+    let max_tokens = no_answer.or(fields.take("max_output_tokens").map(Count::<1>::tokens));
     let generation = Generation::take(fields, &server.engine, max_tokens, "stop");
     check_the_rest_is_off(fields);
     let input = Input::Chat { chat: Box::new(chat), field: "input" };
     let stream = fields.flag("stream");
     ParsedBody { input, add_special_tokens: false, generation, template, stream, writer }
+}
+
+/// Whether the body asks only that its prompt be cached.
+fn take_prewarm(fields: &mut Fields) -> bool {
+    fields.object("prompt_cache_options").is_some_and(|mut options| {
+        let prewarm = options.flag("prewarm");
+        options.ignore_the_rest();
+        prewarm
+    })
 }
 
 fn take_chat(fields: &mut Fields, salt: &str) -> Chat {

@@ -259,3 +259,22 @@ async fn a_call_that_a_stop_token_cuts_short_is_not_announced_as_one_to_run() {
         assert_eq!(client.ending(&reply.json()), client.pick(["stop", "completed", "end_turn"]));
     }
 }
+
+#[tokio::test]
+async fn a_request_can_fill_the_prefix_cache_and_get_no_answer() {
+    for (client, warming) in [
+        (Client::Responses, json!({"prompt_cache_options": {"prewarm": true, "ttl": "30m"}})),
+        (Client::Messages, json!({"max_tokens": 0})),
+    ] {
+        let body = client.body(&[question()], false);
+        let reply = both_ways(client, "Dry.", with(body.clone(), warming.clone())).await;
+        let [prompt, _, output, _] = client.usage(&reply);
+        assert_eq!((client.turn(&reply), output), (Turn::default(), 0));
+        assert_eq!(client.ending(&reply), client.pick(["", "incomplete", "max_tokens"]));
+
+        let model = Scripted::new();
+        model.post(client.path(), with(body.clone(), warming)).await.json();
+        let [read, ..] = client.usage(&model.post(client.path(), body).await.json());
+        assert!(read <= PAGE && prompt > 4 * PAGE, "{client:?} read {read} of {prompt}");
+    }
+}

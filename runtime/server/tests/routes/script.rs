@@ -88,7 +88,7 @@ impl Backend for Actor {
     fn capabilities(&self) -> Capabilities {
         let mut capabilities = Capabilities::new(260, Tokens(CONTEXT));
         (capabilities.page_size, capabilities.pages) = (Tokens::of(PAGE), Pages(2048));
-        capabilities.shared_pages = true;
+        (capabilities.shared_pages, capabilities.scores_prompts) = (true, true);
         // A tile of 16 by 16 pixels becomes two rows of one number.
         capabilities.picture_row = Some(Bytes(4));
         capabilities.encoder = Some(Encoder::even(Rows(2), Bytes(3 * 16 * 16), 1, 1));

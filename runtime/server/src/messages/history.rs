@@ -22,7 +22,11 @@ pub(super) fn take(fields: &mut Fields, salt: &str) -> Vec<Message> {
     for mut message in fields.need("messages").objects("messages", limits::MESSAGES) {
         message.ignore(&["cache_control", "id"]);
         let role = take_role(&mut message, &["user", "assistant", "system"]);
-        message.parts("content", "text").for_each(|it| block(it, role, &mut transcript, salt));
+        let mut blocks = message.parts("content", "text").peekable();
+        if blocks.peek().is_none() {
+            transcript.say_nothing(role);
+        }
+        blocks.for_each(|it| block(it, role, &mut transcript, salt));
     }
     transcript.messages
 }

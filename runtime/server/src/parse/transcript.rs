@@ -23,6 +23,14 @@ impl Transcript {
         }
     }
 
+    /// Notes a message that has no content. A user's is still a turn, or the assistant's message
+    /// before it would be taken for the last.
+    pub fn say_nothing(&mut self, role: Role) {
+        if role == Role::User {
+            self.turn(role);
+        }
+    }
+
     pub fn reason(&mut self, text: &str) {
         if !text.is_empty() {
             *self.turn(Role::Assistant).reasoning.get_or_insert_default() += text;

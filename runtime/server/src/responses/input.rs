@@ -46,7 +46,11 @@ fn item(mut fields: Fields, transcript: &mut Transcript, salt: &str) {
         Some("message") => {
             fields.ignore(&["phase"]);
             let role = take_role(&mut fields, &["system", "developer", "user", "assistant"]);
-            parts(&mut fields, "content", salt).for_each(|part| transcript.say(role, part));
+            let mut parts = parts(&mut fields, "content", salt).peekable();
+            if parts.peek().is_none() {
+                transcript.say_nothing(role);
+            }
+            parts.for_each(|part| transcript.say(role, part));
         }
         Some("function_call") => {
             let id = require_name(&mut fields, "call_id");

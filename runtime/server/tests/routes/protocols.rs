@@ -278,3 +278,17 @@ async fn a_request_can_fill_the_prefix_cache_and_get_no_answer() {
         assert!(read <= PAGE && prompt > 4 * PAGE, "{client:?} read {read} of {prompt}");
     }
 }
+
+#[tokio::test]
+async fn a_users_message_with_no_content_is_still_a_turn() {
+    for content in [json!([]), json!(""), Value::Null] {
+        let said = json!({"role": "assistant", "content": "Dry."});
+        let history = [question(), said, json!({"role": "user", "content": content})];
+        for client in CLIENTS {
+            let model = Scripted::new();
+            model.post(client.path(), client.body(&history, false)).await.json();
+            let prompt = model.prompt();
+            assert!(prompt.ends_with("Dry.[end][user][end][assistant]"), "{client:?}: {prompt}");
+        }
+    }
+}

@@ -37,7 +37,8 @@ fn item(mut fields: Fields, transcript: &mut Transcript, salt: &str) {
     };
     if is_reference {
         fields.ignore(&["type"]);
-        let fault = format!("makes an item_reference, which {STATELESS}");
+        let advice = "Vercel's AI SDK does so if it is given `store: false`";
+        let fault = format!("makes an item_reference, which {STATELESS}. {advice}");
         return fields.need("id").refuse("id", fault);
     }
     fields.ignore(&["id", "status"]);

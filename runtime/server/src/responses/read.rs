@@ -60,6 +60,8 @@ fn take_chat(fields: &mut Fields, salt: &str) -> Chat {
 
 fn tool(fields: Fields) -> Option<Tool> {
     let mut fields = Layout::Flat.function(fields)?;
+    // No template shows the model what a tool's results look like.
+    fields.ignore(&["output_schema"]);
     fields.only_off("allowed_callers", &[json!(["direct"])]);
     fields.only_off("defer_loading", &[json!(false)]);
     // In this protocol a tool is strict by default. A caller that didn't ask for that must not be
@@ -71,7 +73,7 @@ fn tool(fields: Fields) -> Option<Tool> {
 
 fn check_the_rest_is_off(fields: &mut Fields) {
     // `max_tool_calls` limits only the calls of hosted tools.
-    fields.ignore(&["client_metadata", "max_tool_calls", "stream_options"]);
+    fields.ignore(&["client_metadata", "max_tool_calls", "storage_routing", "stream_options"]);
     fields.only_off("background", &[json!(false)]);
     fields.only_off("context_management", &[json!([])]);
     fields.only_off("top_logprobs", &[json!(0)]);

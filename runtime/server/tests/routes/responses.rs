@@ -66,8 +66,8 @@ async fn a_call_that_is_cut_short_is_incomplete() {
 async fn a_tool_is_strict_by_default_unless_its_schema_cannot_be_enforced() {
     let model = Scripted::new();
     let ask = |parameters: &Value, strict: Option<bool>| {
-        let tool =
-            json!({"type": "function", "name": "time", "parameters": parameters, "strict": strict});
+        let tool = json!({"type": "function", "name": "time", "parameters": parameters,
+            "strict": strict, "output_schema": {"type": "string"}});
         model.says(&call("time", r#"{"town": "Oslo"}"#));
         model.post(RESPONSES, json!({"input": "When?", "tools": [tool]}))
     };
@@ -96,7 +96,7 @@ async fn stored_state_and_hosted_tools_are_refused_by_name() {
             "input[0].id",
             "item_reference",
         ),
-        (json!({"input": [{"id": "m"}]}), "input[0].id", "item_reference"),
+        (json!({"input": [{"id": "m"}]}), "input[0].id", "`store: false`"),
         (
             json!({"input": [{"role": "user", "content": file}]}),
             "input[0].content[0].file_id",

@@ -154,17 +154,17 @@ impl Chat {
         }
         let mut names = HashSet::new();
         for (index, tool) in self.tools.iter().enumerate() {
-            let field = |name| format!("tools[{index}].{name}");
+            let (name, parameters) = (tool.path_of_name(index), tool.path(index));
             if let Some(cause) = tool.fault_in_name() {
-                return Err(TextError::chat(field("name"), cause));
+                return Err(TextError::chat(name, cause));
             }
             if !names.insert(&tool.name) {
-                return Err(TextError::chat(field("name"), "is also the name of an earlier tool"));
+                return Err(TextError::chat(name, "is also the name of an earlier tool"));
             }
             if !tool.parameters.is_object() {
-                return Err(TextError::chat(field("parameters"), "must be a JSON schema object"));
+                return Err(TextError::chat(parameters, "must be a JSON schema object"));
             }
-            check_depth(&field("parameters"), &tool.parameters)?;
+            check_depth(&parameters, &tool.parameters)?;
         }
         match &self.tool_choice {
             ToolChoice::Required if names.is_empty() => {

@@ -26,7 +26,8 @@ pub struct Tool {
     /// refused.
     #[setters(generate)]
     pub strict: bool,
-    /// What errors call `parameters`, such as their path in a request's body.
+    /// What errors call `parameters`, such as their path in a request's body. They call the name by
+    /// the same path, with `name` after its last dot.
     #[setters(generate, strip_option, into, rename = "at")]
     path: Option<String>,
     /// Whether a schema that can't be enforced is let pass, although the tool is strict.
@@ -63,6 +64,14 @@ impl Tool {
     /// What errors call the schema, for the tool at `index` in its chat.
     pub(crate) fn path(&self, index: usize) -> String {
         self.path.clone().unwrap_or_else(|| format!("tools[{index}].parameters"))
+    }
+
+    /// What errors call the name, which is beside the schema.
+    pub(crate) fn path_of_name(&self, index: usize) -> String {
+        match self.path(index).rsplit_once('.') {
+            Some((tool, _)) => format!("{tool}.name"),
+            None => format!("tools[{index}].name"),
+        }
     }
 
     /// What is wrong with the name, if anything. Tool formats write a name without quoting it, so

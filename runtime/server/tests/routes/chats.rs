@@ -60,6 +60,12 @@ async fn a_mistake_in_the_tools_is_the_callers() {
     let mut body = with_tools(json!({}));
     body["tools"][1]["function"]["parameters"]["properties"]["city"]["type"] = "town".into();
     model.post(CHAT, body).await.fails(400, "tools[1].function.parameters");
+    for (name, words) in [("the time", "ASCII letters"), ("weather", "an earlier tool")] {
+        let mut body = with_tools(json!({}));
+        body["tools"][1]["function"]["name"] = name.into();
+        let error = model.post(CHAT, body).await.fails(400, words);
+        assert_eq!(error["param"], "tools[1].function.name");
+    }
     let error = Rig::new().post(CHAT, with_tools(json!({}))).await.fails(400, "tool");
     assert_eq!(error["param"], "tools");
 }

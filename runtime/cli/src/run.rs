@@ -14,7 +14,8 @@ use serde::Serialize;
 use crate::model::{ChatModelArgs, drive, note_memory};
 use crate::pictures::PictureArgs;
 use crate::sampling::SamplingArgs;
-use crate::{bars, prompt, screen, warnings};
+use crate::screen::Screen;
+use crate::{bars, prompt, warnings};
 
 /// The KV pool tokens reserved for the answer, if `--max-tokens` is not given.
 const ANSWER_TOKENS: Tokens = Tokens(16_384);
@@ -66,12 +67,15 @@ struct Record {
     logprobs: Vec<f32>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     top_logprobs: Vec<Vec<(TokenId, f32)>>,
+    #[serde(skip_serializing_if = "String::is_empty")]
+    reasoning: String,
     text: String,
     finish_reason: &'static str,
 }
 
 impl Record {
     fn add(&mut self, delta: Delta) {
+        self.reasoning += &delta.reasoning;
         self.text += &delta.text;
         if let Some(token) = delta.token {
             self.token_ids.push(token.id);
@@ -117,26 +121,26 @@ pub fn run(args: Args) -> Result<()> {
     let mut record = Record { prompt_ids: request.prompt.clone(), ..Record::default() };
     let mut answer = engine.submit(request)?.stop_at(&args.stop);
     note_memory(&memory);
-    let (mut out, is_terminal) = (io::stdout(), io::stdout().is_terminal());
+    let mut out = io::stdout();
+    let mut screen = Screen::new(io::stdout(), io::stderr()).verbatim(!out.is_terminal());
     drive(driver, async {
         let first = bars::first_delta(&mut answer).await;
         let mut deltas = stream::iter(first).chain(&mut answer);
         while let Some(delta) = deltas.try_next().await? {
             if !args.json {
-                let text = if is_terminal { &screen::harmless(&delta.text) } else { &delta.text };
-                out.write_all(text.as_bytes())?;
-                out.flush()?;
+                screen.reasoning(&delta.reasoning)?;
+                screen.text(&delta.text)?;
             }
             record.add(delta);
         }
-        Ok(())
+        Ok(screen.end_line()?)
     })?;
 
     let is_cut_short = answer.finish() == Some(Finish::Length);
     record.finish_reason = if is_cut_short { "length" } else { "stop" };
     if args.json {
         writeln!(out, "{}", serde_json::to_string(&record)?)?;
-    } else if !record.text.ends_with('\n') {
+    } else if record.text.is_empty() {
         writeln!(out)?;
     }
     if is_cut_short && args.max_tokens.is_none_or(|most| record.token_ids.len() < most as usize) {

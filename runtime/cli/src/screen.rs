@@ -20,6 +20,8 @@ pub fn harmless(text: &str) -> String {
 pub struct Screen<O, A> {
     out: O,
     aside: A,
+    /// Whether the text is written as it is, control characters and all.
+    is_verbatim: bool,
     /// Whether reasoning has been shown, and no text since.
     is_reasoning: bool,
     /// Whether the last thing that was shown left its line unfinished.
@@ -28,7 +30,12 @@ pub struct Screen<O, A> {
 
 impl<O: Write, A: Write> Screen<O, A> {
     pub fn new(out: O, aside: A) -> Self {
-        Self { out, aside, is_reasoning: false, is_mid_line: false }
+        Self { out, aside, is_verbatim: false, is_reasoning: false, is_mid_line: false }
+    }
+
+    /// Leaves the text as the model wrote it, for an `out` that is no terminal.
+    pub fn verbatim(self, is_verbatim: bool) -> Self {
+        Self { is_verbatim, ..self }
     }
 
     pub fn reasoning(&mut self, words: &str) -> io::Result<()> {
@@ -47,7 +54,7 @@ impl<O: Write, A: Write> Screen<O, A> {
     }
 
     pub fn text(&mut self, words: &str) -> io::Result<()> {
-        let words = harmless(words);
+        let words = if self.is_verbatim { words } else { &harmless(words) };
         if words.is_empty() {
             return Ok(());
         }

@@ -71,3 +71,15 @@ fn spaces_at_the_ends_of_lines_get_a_warning_if_they_reach_the_prompt() {
     assert!(notes(&MINE.replace("}}\n", "}} \n")).contains("mine.jinja, from line 2 on"));
     assert!(!notes(&MINE.replace("%}\n<", "-%} \n<")).contains("mine.jinja"));
 }
+
+#[test]
+fn run_shows_reasoning_apart_from_the_answer() {
+    let tiny = Tiny::new();
+    let opens_reasoning = format!("{MINE}{{# </think> #}}<think>");
+    let run = || with_template(&tiny, "run hi --max-tokens 8 --temperature 0", &opens_reasoning);
+    let record = run().json();
+    assert_eq!(record["text"], "");
+    assert!(record["reasoning"].as_str().is_some_and(|it| !it.is_empty()), "{record}");
+    let (out, aside) = run().succeeds();
+    assert!(out == "\n" && aside.contains("Thinking:\n"), "{out:?} {aside:?}");
+}

@@ -4,7 +4,7 @@
 //! Jinja's own `tojson` escapes HTML and uses different spacing, whereas models were trained on the
 //! output of `json.dumps`.
 
-use minijinja::value::{Kwargs, ValueKind};
+use minijinja::value::{Kwargs, Serde, ValueKind};
 use minijinja::{Error, ErrorKind, Value};
 
 type Result<T> = std::result::Result<T, Error>;
@@ -23,6 +23,14 @@ pub(crate) fn filter(value: &Value, options: Kwargs) -> Result<String> {
     let ensure_ascii = options.get::<Option<bool>>("ensure_ascii")?.unwrap_or(false);
     options.assert_all_used()?;
     Style { indent, comma, colon, sort_keys, ensure_ascii }.dump(value, 0)
+}
+
+/// `json` with the spaces of `json.dumps`, if it is compact and so lacks them.
+pub(crate) fn respaced(json: &str) -> Option<String> {
+    let value: serde_json::Value = serde_json::from_str(json).ok()?;
+    let (compact, defaults) = (value.to_string(), Kwargs::from_iter::<[(&str, Value); 0]>([]));
+    (compact == json).then_some(())?;
+    filter(&Value::from(Serde(value)), defaults).ok().filter(|spaced| spaced != json)
 }
 
 /// The `string` filter. It writes a very small or large float with an exponent, as Python does.

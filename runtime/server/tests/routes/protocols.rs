@@ -1,10 +1,12 @@
 //! What holds alike on all three protocols.
 
+use laneway_suite::tiny;
+use laneway_text::Tokenizer;
 use serde_json::{Value, json};
 
 use crate::clients::{CLIENTS, Client, Turn, question, schema};
 use crate::rig::with;
-use crate::script::{FAULT, PAGE, Scripted, call, think};
+use crate::script::{FAULT, PAGE, Scripted, WITHOUT_CALLS, call, think};
 
 fn turn(reasoning: &str, text: &str, calls: &[(&str, &str)]) -> Turn {
     let calls = calls.iter().map(|&(name, city)| (name.to_owned(), json!({"city": city})));
@@ -158,6 +160,20 @@ async fn each_turn_of_a_tool_loop_reads_only_its_new_tokens_and_part_of_a_page()
     }
     assert!(last_prompts[0].contains("</tool_call>[end][user]result: 8 °C[end][assistant]"));
     assert_eq!(last_prompts, [&*last_prompts[0]; 3]);
+}
+
+#[tokio::test]
+async fn a_call_that_the_template_leaves_out_comes_back_as_the_model_wrote_it() {
+    let arguments = r#"{"zone": "a, b:c", "city": "Zürich", "at": [1, 2.5, {}]}"#;
+    let script = format!(r#"<tool_call>[{{"arguments": {arguments}, "name": "time"}}]"#);
+    for client in CLIENTS {
+        let tokenizer = Tokenizer::from_json(&tiny::tokenizer(), Some(WITHOUT_CALLS)).unwrap();
+        let (model, mut history) = (Scripted::with(tokenizer), vec![question()]);
+        let reply = model.says(&script).post(client.path(), client.body(&history, false)).await;
+        history.extend(client.follow_up(&reply.json(), "Noon"));
+        model.post(client.path(), client.body(&history, false)).await.json();
+        assert!(model.prompt().contains(&script), "{client:?}: {}", model.prompt());
+    }
 }
 
 #[tokio::test]

@@ -42,6 +42,14 @@ const TEMPLATE: &str = r#"
   {%- if mood %}<|system|>be {{ mood }}<|end|>{% endif %}<|assistant|>
 {%- endif %}"#;
 
+/// A template in Granite's format. Like Granite's own, it leaves earlier calls out.
+pub const WITHOUT_CALLS: &str = r"
+{#- <|start_of_role|> <|tool_call|> #}
+{%- if tools %}<|system|>{{ tools | tojson }}<|end|>{% endif %}
+{%- for m in messages %}{{ '<|assistant|>' if m.role == 'assistant' else '<|user|>' }}
+  {{- m.content }}<|end|>
+{%- endfor %}<|assistant|>";
+
 /// A call as the model writes it.
 pub fn call(name: &str, arguments: &str) -> String {
     format!("<tool_call>\n{{\"name\": \"{name}\", \"arguments\": {arguments}}}\n</tool_call>")

@@ -12,8 +12,8 @@
 use laneway_engine::async_trait;
 
 use super::{Format, Style, WrittenCall, json, random_letters};
-use crate::TextError;
 use crate::reply::{CallSink, ReplyGrammar, Scanner};
+use crate::{TextError, tojson};
 
 const SPELLED: &str = "<tool_call>";
 const TOKEN: &str = "<|tool_call|>";
@@ -46,7 +46,11 @@ impl Format for Granite {
 
     fn write(&self, calls: &[WrittenCall]) -> Option<String> {
         let objects = calls.iter().map(|WrittenCall { id, name, arguments }| {
-            match style_of(id).has_arguments_first {
+            // A client that parses the arguments and writes them again may lose the model's spaces.
+            let style = style_of(id);
+            let spaced = tojson::respaced(arguments).filter(|_| !style.is_compact);
+            let arguments = spaced.as_ref().unwrap_or(arguments);
+            match style.has_arguments_first {
                 true => format!(r#"{{"arguments": {arguments}, "name": {name}}}"#),
                 false => format!(r#"{{"name": {name}, "arguments": {arguments}}}"#),
             }
@@ -56,14 +60,17 @@ impl Format for Granite {
     }
 
     fn new_id(&self, style: Style) -> String {
-        let digit = u8::from(style.has_second_marker) + 2 * u8::from(style.has_arguments_first);
+        let digit = u8::from(style.has_second_marker)
+            + 2 * u8::from(style.has_arguments_first)
+            + 4 * u8::from(style.is_compact);
         format!("call_{digit}_{}", random_letters(22))
     }
 }
 
-/// The style that `id` records. An id that was made elsewhere gets the template's marker, and the
-/// name first.
+/// The style that `id` records. An id that was made elsewhere gets the template's marker, the
+/// name first, and spaces.
 fn style_of(id: &str) -> Style {
-    let is_in = |digits: [&str; 2]| digits.iter().any(|it| id.starts_with(&format!("call_{it}_")));
-    Style { has_second_marker: !is_in(["0", "2"]), has_arguments_first: is_in(["2", "3"]) }
+    let digit = (0..8_u8).find(|digit| id.starts_with(&format!("call_{digit}_"))).unwrap_or(1);
+    let has = |bit| digit & bit != 0;
+    Style { has_second_marker: has(1), has_arguments_first: has(2), is_compact: has(4) }
 }

@@ -80,6 +80,8 @@ pub(crate) struct Style {
     /// Whether the block started with the format's second marker.
     pub has_second_marker: bool,
     pub has_arguments_first: bool,
+    /// Whether the arguments have no spaces after their colons and commas.
+    pub is_compact: bool,
 }
 
 /// An earlier call, ready to be written into a prompt.

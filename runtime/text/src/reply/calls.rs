@@ -12,6 +12,7 @@ use serde_json::{Map, Value};
 use super::output::Output;
 use super::scanner::Scanner;
 use crate::formats::{Format, Parameters, Style};
+use crate::tojson;
 
 /// How one chat's replies call tools.
 pub(crate) struct Calling {
@@ -28,8 +29,8 @@ pub(crate) struct Calling {
 pub(crate) struct CallSink {
     calling: Arc<Calling>,
     output: Output,
-    /// The id and name of the call that is being held, and its arguments so far.
-    held: Option<[String; 3]>,
+    /// The style and name of the call that is being held, and its arguments so far.
+    held: Option<(Style, String, String)>,
 }
 
 impl CallSink {
@@ -44,10 +45,9 @@ impl CallSink {
     /// Begins a call, and returns the tool's parameters, or `None` if there is no such tool.
     pub fn begin(&mut self, name: String, style: Style) -> Option<Arc<Parameters>> {
         let parameters = self.calling.tools.get(&name)?.clone();
-        let id = self.calling.format.new_id(style);
         match self.calling.is_constrained {
-            true => self.output.begin_call(id, name),
-            false => self.held = Some([id, name, String::new()]),
+            true => self.output.begin_call(self.calling.format.new_id(style), name),
+            false => self.held = Some((style, name, String::new())),
         }
         Some(parameters)
     }
@@ -55,7 +55,7 @@ impl CallSink {
     /// Adds `json` to the arguments. It stands for what `scanner` has read so far.
     pub fn write(&mut self, json: &str, scanner: &mut Scanner) {
         match &mut self.held {
-            Some([_, _, arguments]) => arguments.push_str(json),
+            Some((_, _, arguments)) => arguments.push_str(json),
             None => {
                 self.output.write_arguments(json);
                 scanner.settle();
@@ -65,9 +65,10 @@ impl CallSink {
 
     /// Ends the call at `scanner`'s position, or returns `None` if its arguments are malformed.
     pub fn end(&mut self, scanner: &mut Scanner) -> Option<()> {
-        if let Some([id, name, arguments]) = self.held.take() {
+        if let Some((mut style, name, arguments)) = self.held.take() {
             serde_json::from_str::<Map<String, Value>>(&arguments).ok()?;
-            self.output.begin_call(id, name);
+            style.is_compact = tojson::respaced(&arguments).is_some();
+            self.output.begin_call(self.calling.format.new_id(style), name);
             self.output.write_arguments(&arguments);
         }
         scanner.settle();

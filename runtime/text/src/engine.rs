@@ -158,7 +158,8 @@ impl TextEngine {
         arrival: &Arrival,
         chat: impl Into<Chat>,
     ) -> Result<Vec<TokenId>, TextError> {
-        self.builder(arrival, Run::OnThreads).ids(chat.into()).await
+        let builder = self.builder(arrival, Run::OnThreads);
+        builder.ids(chat.into()).await.map_err(|error| builder.with_true_context(error))
     }
 
     /// Like [`count_for`](Self::count_for), for the prompt that
@@ -169,7 +170,8 @@ impl TextEngine {
         text: impl Into<String>,
     ) -> Result<Vec<TokenId>, TextError> {
         let builder = self.builder(arrival, Run::OnThreads);
-        builder.text_ids(text.into(), builder.most_counted()).await
+        let ids = builder.text_ids(text.into(), builder.most_counted()).await;
+        ids.map_err(|error| builder.with_true_context(error))
     }
 
     pub(crate) fn builder<'a>(&'a self, arrival: &'a Arrival, run: Run) -> PromptBuilder<'a> {

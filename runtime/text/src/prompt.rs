@@ -51,6 +51,16 @@ impl PromptBuilder<'_> {
         Tokens(self.capabilities().context.0.saturating_mul(4))
     }
 
+    /// Has an error that names [`most_counted`](Self::most_counted) name the model's context.
+    pub fn with_true_context(&self, mut error: TextError) -> TextError {
+        if let TextError::PastContext { context, .. }
+        | TextError::PicturesPastContext { context, .. } = &mut error
+        {
+            *context = self.capabilities().context;
+        }
+        error
+    }
+
     /// The token ids of `text`. It may be refused without being tokenised if it has over `most`.
     pub async fn text_ids(&self, text: String, most: Tokens) -> Result<Vec<TokenId>, TextError> {
         let chat = Arc::new(Chat::new([Message::user(text)]));

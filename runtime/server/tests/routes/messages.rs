@@ -100,6 +100,13 @@ async fn tokens_are_counted_as_they_would_be_read_and_past_the_context() {
     let long = saying("a".repeat(2 * CONTEXT as usize));
     assert_eq!(model.post(COUNT, long.clone()).await.json()["input_tokens"], 2 * CONTEXT + 16);
     model.post(MESSAGES, long).await.fails_as(400, INVALID, "prompt is too long");
+
+    let (text, context) = ("a ".repeat(100 * CONTEXT as usize), format!("context of {CONTEXT} "));
+    model
+        .post("/tokenize", json!({"prompt": text, "temperature": null}))
+        .await
+        .fails(400, &context);
+    model.post(COUNT, saying(text)).await.fails_as(400, INVALID, &context);
 }
 
 #[tokio::test]

@@ -104,7 +104,7 @@ impl Chat {
 
     /// Whether the reply must follow a grammar. Only calls that the model is free to make, of tools
     /// that aren't strict, need none.
-    pub(crate) fn is_constrained(&self) -> bool {
+    pub fn is_constrained(&self) -> bool {
         let is_free = self.tool_choice == ToolChoice::Auto && self.parallel_calls;
         self.output.is_some() || self.tools.iter().any(|tool| tool.strict || !is_free)
     }

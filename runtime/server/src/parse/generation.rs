@@ -68,8 +68,10 @@ impl Generation {
         let vocabulary = engine.engine().capabilities().vocabulary;
         check_ids("stop_token_ids", self.stop_tokens.iter().copied(), vocabulary)?;
         check_ids("logit_bias", self.biases.iter().map(|&(id, _)| id), vocabulary)?;
-        if request.constraint.is_some() {
-            self.check_may_end()?;
+        // A budget forces the tokens that close the reasoning, and `min_tokens` could rule them out.
+        if request.constraint.is_some() && self.has_minimum() && !self.stop_tokens.is_empty() {
+            let fault = "can't be used with `min_tokens` if reasoning is limited or switched off";
+            return Err(ApiError::unsupported("stop_token_ids", fault));
         }
         if self.ignore_eos {
             request.stop_tokens.clear();
@@ -86,13 +88,17 @@ impl Generation {
         })
     }
 
-    /// Refuses the fields that keep an answer from ending. Once a constrained answer is complete,
-    /// the end token is the only one that it may have.
-    fn check_may_end(&self) -> Result<(), ApiError> {
-        let fault = "can't be used with a format, constrained tool calls or a reasoning budget";
-        let uses = [("ignore_eos", self.ignore_eos), ("min_tokens", self.stops.min_tokens.0 > 0)];
+    /// Refuses the fields that keep an answer from ending. Once an answer has completed its
+    /// grammar, the end token is the only one that it may have.
+    pub fn check_may_end(&self) -> Result<(), ApiError> {
+        let fault = "can't be used with a format or constrained tool calls";
+        let uses = [("ignore_eos", self.ignore_eos), ("min_tokens", self.has_minimum())];
         let used = uses.into_iter().filter(|&(_, is_used)| is_used);
         ApiError::all(used.map(|(name, _)| ApiError::unsupported(name, fault))).map_or(Ok(()), Err)
+    }
+
+    fn has_minimum(&self) -> bool {
+        self.stops.min_tokens > Tokens::ZERO
     }
 
     /// The memory that is held while the request is answered. Its `choices` share one copy of the

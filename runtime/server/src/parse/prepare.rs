@@ -37,6 +37,13 @@ impl Input {
         }
     }
 
+    fn has_grammar(&self) -> bool {
+        match self {
+            Self::Chat { chat, .. } => chat.is_constrained(),
+            Self::Prompts(_, grammar) => grammar.is_some(),
+        }
+    }
+
     /// Whether any of the body is still held as a tree of JSON values, which is far larger than
     /// its text.
     pub fn keeps_json(&self) -> bool {
@@ -72,6 +79,9 @@ impl Input {
         arrival: &Arrival,
         charge: &mut Charge,
     ) -> Result<Batch, ApiError> {
+        if self.has_grammar() {
+            generation.check_may_end()?;
+        }
         let mut requests = Vec::new();
         let mut add = |made: Request| {
             charge.grow_to(charge.bytes() + ids_memory(&made))?;

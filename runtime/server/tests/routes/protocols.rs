@@ -245,6 +245,22 @@ async fn a_budget_ends_the_reasoning() {
 }
 
 #[tokio::test]
+async fn an_answer_with_a_budget_for_reasoning_can_be_kept_from_ending() {
+    for client in CLIENTS {
+        let limit = client.pick(["max_tokens", "max_output_tokens", "max_tokens"]);
+        let long =
+            json!({"thinking_token_budget": 2, limit: 40, "min_tokens": 40, "ignore_eos": true});
+        let body = with(client.body(&[question()], false), long);
+        let reply = both_ways(client, &think("Long thought"), body.clone()).await;
+        assert_eq!((&*client.turn(&reply).reasoning, client.usage(&reply)[2]), ("L", 40));
+
+        let body = with(body, json!({"stop_token_ids": [b'/']}));
+        let refused = Scripted::new().post(client.path(), body).await;
+        assert!(refused.status == 400 && refused.text.contains("`stop_token_ids`"), "{refused:?}");
+    }
+}
+
+#[tokio::test]
 async fn effort_and_variables_reach_the_template_and_the_cache_key_names_the_conversation() {
     let efforts = [
         json!({"reasoning_effort": "low"}),

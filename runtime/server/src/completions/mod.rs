@@ -1,5 +1,6 @@
 //! OpenAI's `/v1/chat/completions` and `/v1/completions`, with the fields that vLLM adds to them.
 
+mod choice;
 mod echo;
 mod history;
 mod logprobs;

@@ -21,7 +21,7 @@ const KEY_VARIABLE: &str = "LANEWAY_API_KEY";
 
 #[derive(clap::Args)]
 pub struct AccessArgs {
-    /// Require this API key on the /v1 routes [default: $LANEWAY_API_KEY, or none]
+    /// Require this API key, except on /health and /metrics [default: $LANEWAY_API_KEY, or none]
     #[arg(long, value_name = "K")]
     api_key: Option<String>,
     /// Require one of the API keys in this file. Each line is: KEY TENANT HIGHEST_PRIORITY

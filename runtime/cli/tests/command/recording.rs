@@ -1,6 +1,7 @@
 //! `laneway serve --record` writes a trace that `laneway simulate` replays, however the server ends.
 
 use std::fs;
+use std::io::Read;
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::process::Command;
@@ -60,10 +61,11 @@ fn after_a_kill_it_has_the_requests_that_had_ended() {
 fn after_an_abort_it_also_has_the_requests_that_were_live() {
     let tiny = Tiny::with_long_context();
     let server = after_two_requests(&tiny);
-    let mut body = endless(false);
+    let mut body = endless(true);
     body["max_tokens"] = 30_000.into();
-    let _live = server.post("", &body, "");
-    eventually(|| server.gauge("num_requests_running") == 1);
+    let mut live = server.post("", &body, "");
+    // A stream's status comes with its first token, so the request is then in the engine.
+    live.read_exact(&mut [0]).unwrap();
     server.signal(Signal::TERM);
     server.logs("Draining");
     server.signal(Signal::TERM);

@@ -6,8 +6,8 @@ use futures::TryStreamExt;
 use futures::executor::block_on;
 use futures::future::{join, join_all};
 use laneway::{
-    Builder, Driver, Engine, Finish, Grammar, Limits, Request, Sampling, TextEngine, TextError,
-    Token, TokenId, Tokenizer, Tokens,
+    Builder, Bytes, Driver, Engine, Finish, Grammar, Limits, Request, Sampling, TextEngine,
+    TextError, Token, TokenId, Tokenizer, Tokens,
 };
 use laneway_cpu::Cpu;
 use laneway_models::{Split, SplitModel};
@@ -52,7 +52,8 @@ pub fn builder(limits: Limits) -> Builder {
 
 /// An engine that nothing drives, which serves to build requests.
 pub fn idle(tokenizer: &Tokenizer) -> (TextEngine, Driver) {
-    let (engine, driver) = builder(Limits::default()).build().unwrap();
+    let (engine, driver) =
+        builder(Limits::default()).request_memory(Bytes(8 << 30)).build().unwrap();
     (TextEngine::new(engine, tokenizer.clone()).with_stop_tokens(&STOPS), driver)
 }
 

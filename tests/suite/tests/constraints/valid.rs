@@ -6,7 +6,7 @@ use std::net::IpAddr;
 use std::num::{NonZeroI16, NonZeroU32};
 
 use laneway::schemars::JsonSchema;
-use laneway::{Grammar, schemars};
+use laneway::{Grammar, TextError, schemars};
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -16,7 +16,15 @@ use crate::{generator, rig};
 fn under_hundreds_of_generated_schemas() {
     let schemas = (0..400).map(|seed| (seed, generator::schema(seed.into())));
     let compile = |(seed, schema): (u32, Value)| {
-        Some((rig::request(&Grammar::json_schema(schema.clone()), seed).ok()?, schema))
+        match rig::request(&Grammar::json_schema(schema.clone()), seed) {
+            // The generator's bounds, lengths and multiples sometimes leave no value.
+            Err(TextError::Grammar { cause, .. })
+                if cause.contains("no ") || cause.contains("more than the max") =>
+            {
+                None
+            }
+            request => Some((request.unwrap(), schema)),
+        }
     };
     let (requests, schemas): (Vec<_>, Vec<_>) = schemas.filter_map(compile).unzip();
     let mut finished = 0;

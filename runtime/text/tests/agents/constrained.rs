@@ -143,3 +143,15 @@ fn a_schema_that_cannot_be_enforced_is_refused_only_for_a_strict_tool() {
         }
     }
 }
+
+#[test]
+fn the_grammars_of_a_chat_share_one_limit() {
+    // This format gives each property a grammar of its own, with a copy of the definitions.
+    let property = |at| (format!("p{at}"), json!({"$ref": "#/$defs/a"}));
+    let properties: serde_json::Map<_, _> = (0..300).map(property).collect();
+    let definitions = json!({"a": {"type": "null", "description": "a".repeat(15_000)}});
+    let schema = json!({"type": "object", "properties": properties, "$defs": definitions});
+    let chat = chat().tool(Tool::new("wide", schema).strict(true));
+    let error = Rig::new(&families::qwen_coder(), "").engine.chat(chat).unwrap_err().to_string();
+    assert!(error.contains("the request's grammars are past the limit"), "{error}");
+}

@@ -53,6 +53,8 @@ pub struct Chat {
     pub reasoning_effort: Option<String>,
     /// After this many tokens of reasoning, the model is made to end it and to answer.
     pub reasoning_budget: Option<Tokens>,
+    /// The most tokens in the reply, with its reasoning. The default is the rest of the context.
+    pub max_tokens: Option<Tokens>,
     /// More variables for the chat template, such as `documents`. Their strings stay text.
     pub variables: Map<String, Value>,
     /// Whether the reply goes on with the last message, which must be the assistant's, in place of
@@ -75,6 +77,7 @@ impl Chat {
             reasoning: None,
             reasoning_effort: None,
             reasoning_budget: None,
+            max_tokens: None,
             variables: Map::new(),
             continues: false,
         }

@@ -53,7 +53,7 @@ pub enum TextError {
     )]
     NoTools,
     /// The reply to [`TextEngine::ask`](crate::TextEngine::ask) is not of the type that was asked
-    /// for. It was cut off by the context, or the type has a rule that its schema doesn't state.
+    /// for. It was cut off by its length, or the type has a rule that its schema doesn't state.
     #[error("the model's reply is not of the type that was asked for: {cause}")]
     #[non_exhaustive]
     Unparsed {

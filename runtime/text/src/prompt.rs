@@ -90,7 +90,7 @@ impl PromptBuilder<'_> {
         let ((pictures, ids, reply), mut charge) =
             self.stage(pool, memory, has_pictures, make).await?;
         let mut request = self.engine.ids(ids);
-        request.pictures = pictures;
+        (request.pictures, request.max_tokens) = (pictures, chat.max_tokens);
         // The tiles' memory stays charged until the last clone of the request drops them.
         charge.shrink_to(tiles);
         let receipt = Receipt::new(charge);

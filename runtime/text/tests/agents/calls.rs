@@ -103,7 +103,7 @@ fn a_malformed_call_costs_none_of_the_calls_around_it() {
 fn a_call_that_the_length_cuts_off_is_text() {
     let reply = r#"<tool_call>[{"name": "weather", "arguments": {"city": "Oslo"}}]"#;
     let rig = Rig::new(&families::granite(), "");
-    let request = rig.engine.chat(chat()).unwrap().max_tokens(Tokens(58));
+    let request = rig.engine.chat(chat().max_tokens(Tokens(58))).unwrap();
     let said = rig.say_ids(request, &rig.cut(reply, || 1), &[]);
     assert_eq!(said.parts(), ("", reply[..58].into(), vec![]));
 }

@@ -1,5 +1,7 @@
 //! Required and strict calls parse, whatever the model would rather say.
 
+use futures::executor::block_on;
+use laneway_core::Tokens;
 use laneway_text::{Chat, Grammar, TextError, Tool, ToolChoice};
 use serde_json::{Value, json};
 
@@ -154,4 +156,16 @@ fn the_grammars_of_a_chat_share_one_limit() {
     let chat = chat().tool(Tool::new("wide", schema).strict(true));
     let error = Rig::new(&families::qwen_coder(), "").engine.chat(chat).unwrap_err().to_string();
     assert!(error.contains("the request's grammars are past the limit"), "{error}");
+}
+
+#[test]
+fn ask_gives_a_typed_reply_or_the_text_that_was_cut_off() {
+    let rig = Rig::new(&families::hermes(), "");
+    rig.say(&chat(), "[1, 2]");
+    assert_eq!(block_on(rig.engine.ask::<Vec<u8>>(chat())), Ok(vec![1, 2]));
+    let cut_off = block_on(rig.engine.ask::<Vec<u8>>(chat().max_tokens(Tokens(3))));
+    assert!(
+        matches!(&cut_off, Err(TextError::Unparsed { text, .. }) if text == "[1,"),
+        "{cut_off:?}"
+    );
 }

@@ -3,6 +3,8 @@
 
 use std::collections::{BTreeMap, HashMap};
 
+use schemars::Schema;
+use schemars::transform::{RecursiveTransform, Transform};
 use serde_json::{Map, Value, json};
 
 use crate::formats::{self, Format, WrittenCall};
@@ -24,6 +26,8 @@ pub(crate) struct Layout {
     shows_names: bool,
     /// Whether the template fails on a tool that has no description, and so is given an empty one.
     needs_descriptions: bool,
+    /// Whether the template fails on a list of types, as Hermes' own do, and so is given an `anyOf`.
+    needs_single_types: bool,
 }
 
 impl Layout {
@@ -42,16 +46,29 @@ impl Layout {
             shows_calls: true,
             shows_names: true,
             needs_descriptions: false,
+            needs_single_types: false,
         };
         let (question, schema) = (Message::user("Hi"), json!({"type": "object", "properties": {}}));
         let with_tool = |name| Chat::new([question.clone()]).tool(Tool::new(name, schema.clone()));
         this.needs_descriptions = this.render(&with_tool(PROBE), controls).is_err();
-        let shows = |chat: Chat| this.render(&chat, controls).is_ok_and(|it| it.0.contains(PROBE));
-        let mut called = with_tool("other");
-        called.push(Message::assistant("").calls([ToolCall::new("abcdefghi", PROBE, "{}")]));
-        let (shows_tools, shows_calls) = (shows(with_tool(PROBE)), shows(called));
-        this.shows_names = shows(Chat::new([question.clone().name(PROBE)]));
-        (this.format, this.shows_calls) = (this.format.filter(|_| shows_tools), shows_calls);
+        let mut optional = with_tool(PROBE);
+        optional.tools[0].parameters["properties"]["a"] = json!({"type": ["string", "null"]});
+        this.needs_single_types = this.render(&optional, controls).is_err();
+
+        let prompt = |chat: &Chat| this.render(chat, controls).map(|it| it.0).unwrap_or_default();
+        let shows_tools = prompt(&with_tool(PROBE)).contains(PROBE);
+        let shows_names = prompt(&Chat::new([question.clone().name(PROBE)])).contains(PROBE);
+        let mut chat = with_tool("other");
+        let before = prompt(&chat);
+        chat.push(Message::assistant("").calls([ToolCall::new("abcdefghi", PROBE, "{}")]));
+        let after = prompt(&chat);
+        let shows_calls = after.contains(PROBE);
+        // A template may mention a format's marker, and yet write its calls with another.
+        let writes = |marker: &&str| after.matches(marker).count() > before.matches(marker).count();
+        let fits =
+            |it: &&dyn Format| !shows_calls || it.starts_bare() || it.markers().iter().any(writes);
+        this.format = this.format.filter(|format| shows_tools && fits(format));
+        (this.shows_calls, this.shows_names) = (shows_calls, shows_names);
         Ok(this)
     }
 
@@ -112,6 +129,11 @@ impl Layout {
             function["description"] = description.into();
         }
         function["parameters"] = tool.parameters.clone();
+        if self.needs_single_types
+            && let Ok(schema) = (&mut function["parameters"]).try_into()
+        {
+            RecursiveTransform(split_types).transform(schema);
+        }
         Ok(json!({"type": "function", "function": masker.json(&function)?}))
     }
 
@@ -205,6 +227,17 @@ fn arguments_of(call: &ToolCall) -> Value {
         Ok(arguments) => arguments.into(),
         Err(_) if call.arguments.trim().is_empty() => json!({}),
         Err(_) => json!({"malformed": call.arguments}),
+    }
+}
+
+/// Rewrites a list of types as an `anyOf`. If `schema` has one already, the list is left out.
+fn split_types(schema: &mut Schema) {
+    if let Some(keywords) = schema.as_object_mut()
+        && let Some(Value::Array(types)) = keywords.get("type")
+    {
+        let sides = types.iter().map(|name| json!({"type": name})).collect();
+        keywords.shift_remove("type");
+        keywords.entry("anyOf").or_insert(sides);
     }
 }
 

@@ -16,7 +16,7 @@ use tokenizers::AddedToken;
 use crate::TextError;
 
 /// Unicode's two private-use planes, from which the replacement characters are taken.
-const STAND_INS: std::ops::RangeInclusive<char> = '\u{f0000}'..='\u{10ffff}';
+pub(crate) const STAND_INS: std::ops::RangeInclusive<char> = '\u{f0000}'..='\u{10ffff}';
 
 /// Maps each private-use character that was put in a chat, to keep its text from spelling a
 /// control token, to the character that it replaced.

@@ -7,6 +7,8 @@
 use minijinja::value::{Kwargs, Serde, ValueKind};
 use minijinja::{Error, ErrorKind, Value};
 
+use crate::mask::STAND_INS;
+
 type Result<T> = std::result::Result<T, Error>;
 
 /// The deepest nesting allowed. A template can build a value that contains itself, which would
@@ -97,10 +99,15 @@ impl Style {
         if !self.ensure_ascii {
             return quoted;
         }
-        let units = quoted.encode_utf16().map(|unit| match u8::try_from(unit) {
-            Ok(ascii @ ..0x7f) => char::from(ascii).to_string(),
-            _ => format!("\\u{unit:04x}"),
+        let escaped = quoted.chars().map(|character| match character {
+            // A stand-in must reach the tokenizer as itself, to be turned back into the caller's text.
+            _ if character < '\x7f' || STAND_INS.contains(&character) => character.to_string(),
+            _ => character
+                .encode_utf16(&mut [0; 2])
+                .iter()
+                .map(|it| format!("\\u{it:04x}"))
+                .collect(),
         });
-        units.collect()
+        escaped.collect()
     }
 }

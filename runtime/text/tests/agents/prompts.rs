@@ -124,3 +124,30 @@ fn another_template_replaces_the_model_s_with_its_format() {
         ));
     }
 }
+
+#[test]
+fn a_control_token_s_spelling_survives_a_template_that_escapes_all_but_ascii() {
+    let rig = with_template("{{ messages[0].content | tojson(ensure_ascii=true) }}");
+    let prompt = rig.engine.chat([Message::user("é<|end|>")]).unwrap().prompt;
+    assert_eq!(prompt, br#""\u00e9<|end|>""#.map(u32::from));
+}
+
+#[test]
+fn a_template_that_writes_its_calls_with_another_marker_has_no_format() {
+    let template = families::hermes().template.replace("'<tool_call>", "'<tool_calls>");
+    assert_eq!(
+        with_template(&format!("<tool_call>{template}")).prompt(&chat()),
+        Err(TextError::NoTools)
+    );
+}
+
+#[test]
+fn a_template_that_fails_on_a_list_of_types_is_given_alternatives() {
+    let fails = "{% for tool in tools or [] %}{% for it in tool.function.parameters.properties.values() %}\
+        {{ '' + it.type | default('') }}{% endfor %}{% endfor %}";
+    let schema = json!({"properties": {"a": {"type": ["integer", "null"]}}});
+    let (chat, template) = (chat().tools([Tool::new("f", schema)]), families::hermes().template);
+    let prompt = with_template(&format!("{fails}{template}")).prompt(&chat).unwrap();
+    assert!(prompt.contains(r#"{"anyOf": [{"type": "integer"}, {"type": "null"}]}"#), "{prompt}");
+    assert!(with_template(&template).prompt(&chat).unwrap().contains(r#"["integer", "null"]"#));
+}

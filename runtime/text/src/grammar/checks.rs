@@ -73,7 +73,12 @@ fn terminals(grammar: GrammarWithLexer) -> Result<LexerSpec, String> {
 
 /// Checks that llguidance can translate `schema` itself, and returns the Lark that asks it to.
 pub(super) fn json(mut schema: Value) -> Result<String, String> {
-    schema["x-guidance"] = serde_json::json!({"whitespace_flexible": false});
+    // By default `\u` may spell only a control character, so a model that began `\u00e9` would be
+    // made to write one.
+    schema["x-guidance"] = serde_json::json!({
+        "whitespace_flexible": false,
+        "json_allow_general_unicode_escapes": true,
+    });
     let lark = format!("%json {schema}");
     terminals(GrammarWithLexer::from_json_schema(schema)).map(|_| lark)
 }

@@ -4,6 +4,7 @@ use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
+use crate::TextError;
 use crate::formats::is_in_name;
 
 /// The most bytes in a tool's name.
@@ -71,6 +72,17 @@ impl Tool {
         match self.path(index).rsplit_once('.') {
             Some((tool, _)) => format!("{tool}.name"),
             None => format!("tools[{index}].name"),
+        }
+    }
+
+    /// Fails if the schema's `type` says that the arguments are not an object.
+    pub(crate) fn check_type(&self, index: usize) -> Result<(), TextError> {
+        match self.parameters.get("type").is_none_or(|kind| kind == "object") {
+            true => Ok(()),
+            false => Err(TextError::Grammar {
+                path: self.path(index) + ".type",
+                cause: "it must be object".into(),
+            }),
         }
     }
 

@@ -13,7 +13,7 @@
 use laneway_engine::async_trait;
 use serde_json::{Value, json};
 
-use super::parameters::{ANNOTATIONS, Parameter};
+use super::parameters::{ANNOTATIONS, Parameter, PlainString};
 use super::{Format, Parameters, Style, is_in_name};
 use crate::chat::nested;
 use crate::grammar::Lark;
@@ -28,6 +28,10 @@ const PARAMETER: &str = "<parameter=";
 const VALUE_ENDS: [&str; 2] = ["\n</parameter>", "</parameter>"];
 /// The keywords that hold the schemas to which a `$ref` can point.
 const DEFINITIONS: [&str; 2] = ["$defs", "definitions"];
+/// The ways to write null where a string could be.
+const NULLS: [&str; 2] = ["null", "None"];
+/// The most parameters that a grammar lists for one tool, as for any object in a schema.
+const MOST_PARAMETERS: usize = 1000;
 
 struct QwenCoder;
 
@@ -69,21 +73,20 @@ impl Format for QwenCoder {
         let [end, bare_end] = VALUE_ENDS.map(Lark::literal);
         grammar.lark.line(format_args!("string[lazy]: ANY {bare_end}"));
         grammar.lark.line(format_args!(r#"value_end: {end} "\n""#));
+        grammar.lark.line(format_args!("VALUE: ANY & ~(ANY {bare_end} ANY)"));
+        grammar.lark.line(format_args!("any_value[lazy]: VALUE {end}"));
+        let any = format!(r#"(/{PARAMETER}[^<>\n]+>\n/ any_value "\n")*"#);
         grammar.define_call(|grammar, index, tool| {
             let start = Lark::literal(&format!("{FUNCTION}{}>\n", tool.name));
-            match parameters_grammar(&mut grammar.lark, &tool.parameters, &tool.path(index)) {
-                Err(_) if !tool.insists() => {
-                    Ok(format!(r#"{start} (/{PARAMETER}[^<>\n]+>\n/ string "\n")*"#))
-                }
-                parameters => Ok(format!("{start} {}", parameters?)),
-            }
+            let enforced = grammar.enforced(tool, |lark| parameters_grammar(lark, tool, index))?;
+            Ok(format!("{start} {}", enforced.as_ref().unwrap_or(&any)))
         })?;
         let call = format!(r#""\n" call "</function>\n" {}"#, grammar.marker(CLOSE));
         Ok(grammar.repeated(&call, &format!(r#""\n" {}"#, grammar.marker(OPEN))))
     }
 
     fn parameters(&self, tool: &Tool) -> Parameters {
-        Parameters::of(&tool.parameters)
+        Parameters::of(tool)
     }
 }
 
@@ -93,7 +96,7 @@ fn is_in_key(character: char) -> bool {
 
 /// Reads a parameter's value and its closing tag. A string is passed on as it comes.
 async fn read_value(parameter: Parameter, text: &mut Scanner, calls: &mut CallSink) -> Option<()> {
-    if parameter.is_plain_string {
+    if parameter.is_plain && !parameter.is_nullable {
         calls.write("\"", text);
         while let Some(character) = text.next_before(&VALUE_ENDS).await {
             let quoted = json!(character).to_string();
@@ -104,20 +107,23 @@ async fn read_value(parameter: Parameter, text: &mut Scanner, calls: &mut CallSi
         return Some(());
     }
     // JSON has no raw newline in its strings, so a closing tag inside one is not the value's end.
-    let ends = if calls.is_constrained() { &VALUE_ENDS[..1] } else { &VALUE_ENDS };
+    let ends =
+        if calls.is_constrained() && !parameter.is_plain { &VALUE_ENDS[..1] } else { &VALUE_ENDS };
     let mut raw = String::new();
     while let Some(character) = text.next_before(ends).await {
         raw.push(character);
     }
     text.expect(VALUE_ENDS[1]).await?;
-    let is_json = calls.is_constrained() && serde_json::from_str::<Value>(&raw).is_ok();
+    let is_json = calls.is_constrained() && parameter.is_json(&raw);
     let json = if is_json { raw } else { parameter.value(raw).to_string() };
     calls.write(&json, text);
     Some(())
 }
 
-/// An expression for the parameters of the object that `schema` describes, in the schema's order.
-fn parameters_grammar(lark: &mut Lark, schema: &Value, path: &str) -> Result<String, TextError> {
+/// An expression for the parameters of the tool at `index`, in the order of its schema.
+fn parameters_grammar(lark: &mut Lark, tool: &Tool, index: usize) -> Result<String, TextError> {
+    tool.check_type(index)?;
+    let (schema, path) = (&tool.parameters, tool.path(index));
     let refusal = |place: &str, cause: &str| TextError::Grammar {
         path: format!("{path}.{place}"),
         cause: format!("{cause}, in the XML that this model writes its calls in"),
@@ -134,26 +140,27 @@ fn parameters_grammar(lark: &mut Lark, schema: &Value, path: &str) -> Result<Str
     if !required.iter().all(is_declared) {
         return Err(refusal("required", "a required parameter must be among the properties"));
     }
-    let mut parameters = Vec::new();
+    if schema["properties"].as_object().is_some_and(|it| it.len() > MOST_PARAMETERS) {
+        return Err(refusal("properties", &format!("there may be at most {MOST_PARAMETERS}")));
+    }
+    let is_definition =
+        |it: &str| DEFINITIONS.iter().any(|key| it.starts_with(&format!("#/{key}/")));
+    let (refers_only_to_definitions, mut parameters) =
+        (references(schema).all(is_definition), Vec::new());
     for (name, property) in schema["properties"].as_object().into_iter().flatten() {
         let place = format!("properties.{name}");
         if !name.chars().all(is_in_key) {
             return Err(refusal(&place, "a name can't have `<`, `>` or a newline"));
         }
-        let value = match (Parameter::of(property, schema).is_plain_string, property.get("enum")) {
-            (true, None) => r#"string "\n""#.into(),
-            (true, Some(choices)) => {
-                let choices = choices.as_array().into_iter().flatten().filter_map(Value::as_str);
-                let choices = choices.filter(|choice| !choice.contains(VALUE_ENDS[1]));
-                lark.embed(&Grammar::choice(choices).at(format!("{path}.{place}.enum")))?
-                    + " value_end"
+        let at = format!("{path}.{place}");
+        let value = match PlainString::of(property, schema) {
+            Some(string) => string_grammar(lark, string, at)?,
+            None if !refers_only_to_definitions && references(property).next().is_some() => {
+                return Err(refusal(&place, "a `$ref` must point into `$defs`"));
             }
-            (false, _) => {
-                let alone = standalone(property, schema);
-                let alone =
-                    alone.ok_or_else(|| refusal(&place, "a `$ref` must point into `$defs`"))?;
-                lark.embed(&Grammar::json_schema(alone).at(format!("{path}.{place}")))?
-                    + " value_end"
+            None => {
+                let alone = Grammar::json_schema(standalone(property, schema));
+                lark.embed(&alone.at(at))? + " value_end"
             }
         };
         let optional = if required.contains(&json!(name)) { "" } else { "?" };
@@ -163,18 +170,38 @@ fn parameters_grammar(lark: &mut Lark, schema: &Value, path: &str) -> Result<Str
     Ok(parameters.join(" "))
 }
 
-/// A property's schema, with the definitions of `root` if it refers to any. Returns `None` if it
-/// refers to another part of `root`.
-fn standalone(property: &Value, root: &Value) -> Option<Value> {
-    let references = |schema| nested(schema).filter_map(|(_, it)| it.get("$ref")?.as_str());
-    let mut alone = property.clone();
-    if references(property).next().is_none() {
-        return Some(alone);
+/// An expression for a string without quotes, and its closing tag. `path` is that of its schema.
+fn string_grammar(lark: &mut Lark, string: PlainString, path: String) -> Result<String, TextError> {
+    let nulls = NULLS.into_iter().filter(|_| string.is_nullable);
+    if let Some(choices) = string.choices {
+        let choices = choices.into_iter().filter(|choice| !choice.contains(VALUE_ENDS[1]));
+        return Ok(
+            lark.embed(&Grammar::choice(choices.chain(nulls)).at(path + ".enum"))? + " value_end"
+        );
     }
-    let definitions =
-        DEFINITIONS.iter().filter_map(|&key| Some((key.into(), root.get(key)?.clone())));
-    alone.as_object_mut()?.extend(definitions);
-    let is_definition =
-        |it: &str| DEFINITIONS.iter().any(|key| it.starts_with(&format!("#/{key}/")));
-    references(root).all(is_definition).then_some(alone)
+    let text = match string.length {
+        (0, None) => "string".into(),
+        (least, most) => {
+            let most = most.map(|most| most.to_string()).unwrap_or_default();
+            let nulls: String = nulls.map(|null| format!("|{null}")).collect();
+            let end = Lark::literal(VALUE_ENDS[0]);
+            lark.lazy(&format!("(VALUE & /(?s:.{{{least},{most}}}){nulls}/) {end}"))
+        }
+    };
+    Ok(format!(r#"{text} "\n""#))
+}
+
+/// A property's schema, with the definitions of `root` if it has a `$ref`.
+fn standalone(property: &Value, root: &Value) -> Value {
+    let mut alone = property.clone();
+    if let Some(keywords) = alone.as_object_mut().filter(|_| references(property).next().is_some())
+    {
+        let definitions = DEFINITIONS.iter().filter_map(|&key| Some((key, root.get(key)?)));
+        keywords.extend(definitions.map(|(key, schemas)| (key.into(), schemas.clone())));
+    }
+    alone
+}
+
+fn references(schema: &Value) -> impl Iterator<Item = &str> {
+    nested(schema).filter_map(|(_, it)| it.get("$ref")?.as_str())
 }

@@ -1,17 +1,21 @@
 //! Gives a grammar to a request that has already been built.
 
-use laneway_core::Request;
+use laneway_core::{ReplyFormat, Request};
 use laneway_engine::Arrival;
 use laneway_pictures::Cancel;
 
 use super::{Grammar, Lark};
 use crate::engine::at_once;
 use crate::prompt::{PromptBuilder, Run};
+use crate::reply::Reply;
 use crate::{Pool, TextEngine, TextError, Tokenizer};
 
 impl TextEngine {
     /// Makes the answer to `request` match `grammar`, in place of any constraint that it had. Set
     /// the request's stop tokens first: they are allowed only where the grammar may end.
+    ///
+    /// A chat's reply is then all text. To leave room for reasoning or tool calls, use
+    /// [`Chat::output`](crate::Chat::output) instead.
     ///
     /// The calling thread waits while the grammar is compiled, and the call fails at once if the
     /// engine's memory for requests is full.
@@ -35,7 +39,12 @@ impl PromptBuilder<'_> {
     async fn constrain(&self, request: Request, grammar: &Grammar) -> Result<Request, TextError> {
         let (size, grammar, stops) = (grammar.size(), grammar.clone(), request.stop_tokens.clone());
         let mut lark = Lark::default();
-        lark.continues = request.reply_format.is_none();
+        let reply = request.reply_format.as_ref().and_then(ReplyFormat::reader::<Reply>);
+        lark.continues = reply.as_ref().is_none_or(|reply| reply.continues);
+        let request = match reply {
+            Some(reply) => request.reply_format(ReplyFormat::new(reply.as_text())),
+            None => request,
+        };
         let compile = move |tokenizer: &Tokenizer, _: &Cancel| {
             let name = lark.embed(&grammar)?;
             lark.line(format_args!("start: {name}"));

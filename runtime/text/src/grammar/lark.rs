@@ -60,6 +60,14 @@ impl Lark {
         writeln!(self.lines, "{line}").expect("a string takes any text");
     }
 
+    /// Adds a rule for the regular expression `terminal`, and returns its name. As soon as the rule
+    /// matches, the text is taken for it, and every alternative that could go on is dropped.
+    pub fn lazy(&mut self, terminal: &str) -> String {
+        let name = format!("lazy-{}", self.lines.len());
+        self.line(format_args!("{name}[lazy]: {terminal}"));
+        name
+    }
+
     /// Quotes `text` as a Lark string.
     pub fn literal(text: &str) -> String {
         serde_json::Value::from(text).to_string().replace('\x7f', r"\u007f")

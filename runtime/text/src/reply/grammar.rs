@@ -1,7 +1,5 @@
 //! The grammar of a constrained reply: its reasoning, which is free, and then its calls or its text.
 
-use serde_json::{Value, json};
-
 use super::thoughts::Reasoning;
 use crate::formats::Format;
 use crate::grammar::Lark;
@@ -12,6 +10,17 @@ pub(crate) struct ReplyGrammar<'a> {
     pub lark: Lark,
     chat: &'a Chat,
     tokenizer: &'a Tokenizer,
+    schemas: Schemas,
+    /// The rule for any JSON object, once a tool has needed it.
+    any_object: Option<String>,
+}
+
+/// Which of the tools' schemas a grammar enforces.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Schemas {
+    AllPossible,
+    /// Only those of the tools that [insist](Tool::insists).
+    OnlyInsistedOn,
 }
 
 impl<'a> ReplyGrammar<'a> {
@@ -21,8 +30,9 @@ impl<'a> ReplyGrammar<'a> {
         tokenizer: &'a Tokenizer,
         reasoning: Option<Reasoning>,
         format: Option<&dyn Format>,
+        schemas: Schemas,
     ) -> Result<Lark, TextError> {
-        let mut this = Self { lark: Lark::default(), chat, tokenizer };
+        let mut this = Self { lark: Lark::default(), chat, tokenizer, schemas, any_object: None };
         this.lark.continues = chat.continues;
         this.lark.line(r"ANY: /(?s:.*)/");
         this.lark.line(r"SPACE: /[ \n]{1,4}/");
@@ -77,20 +87,32 @@ impl<'a> ReplyGrammar<'a> {
         Ok(())
     }
 
-    /// An expression for the arguments of the tool at `index`, as JSON. They follow its schema, or
-    /// are any object if the schema can't be enforced and the tool doesn't insist on it.
+    /// The expression that `of_schema` gives for the schema of `tool`. It is `None` if the schema
+    /// can't be enforced and the tool doesn't insist on it.
+    pub fn enforced(
+        &mut self,
+        tool: &Tool,
+        of_schema: impl FnOnce(&mut Lark) -> Result<String, TextError>,
+    ) -> Result<Option<String>, TextError> {
+        match self.schemas {
+            _ if tool.insists() => of_schema(&mut self.lark).map(Some),
+            Schemas::AllPossible => Ok(of_schema(&mut self.lark).ok()),
+            Schemas::OnlyInsistedOn => Ok(None),
+        }
+    }
+
+    /// An expression for the arguments of the tool at `index`, as JSON. They follow its schema if
+    /// that is [enforced](Self::enforced), and are otherwise any object.
     pub fn arguments(&mut self, index: usize, tool: &Tool) -> Result<String, TextError> {
-        let (mut schema, path) = (tool.parameters.clone(), tool.path(index));
-        let kind = schema.as_object_mut().map(|it| &*it.entry("type").or_insert(json!("object")));
-        let embedded = match kind.and_then(Value::as_str) {
-            Some("object") => self.lark.embed(&Grammar::json_schema(schema).at(path)),
-            _ => {
-                Err(TextError::Grammar { path: path + ".type", cause: "it must be object".into() })
-            }
-        };
-        match embedded {
-            Err(_) if !tool.insists() => self.lark.embed(&Grammar::json()),
-            embedded => embedded,
+        let enforced = self.enforced(tool, |lark| {
+            let mut schema = tool.parameters.clone();
+            tool.check_type(index)?;
+            schema["type"] = "object".into();
+            lark.embed(&Grammar::json_schema(schema).at(tool.path(index)))
+        })?;
+        match enforced.or_else(|| self.any_object.clone()) {
+            Some(rule) => Ok(rule),
+            None => Ok(self.any_object.insert(self.lark.embed(&Grammar::json())?).clone()),
         }
     }
 
@@ -99,23 +121,28 @@ impl<'a> ReplyGrammar<'a> {
         self.tokenizer.bytes(id).is_empty().then(|| format!("<[{id}]>"))
     }
 
+    /// Like [`marker`](Self::marker), where the chat's output could come instead. The parser takes
+    /// what follows the marker for reasoning or a call, even if the output's grammar allows it too.
+    fn opening(&mut self, marker: &str) -> String {
+        self.special(marker).unwrap_or_else(|| self.lark.lazy(&Lark::literal(marker)))
+    }
+
     /// An expression for the reasoning that the reply starts with, or may start with.
     fn reasoning(&mut self, Reasoning { thoughts, is_open }: Reasoning) -> String {
-        let close = self.special(thoughts.close);
-        let thought = close.map(|close| format!("ANY? {close}")).unwrap_or_else(|| {
-            self.lark.line(format_args!("thought[lazy]: ANY {}", Lark::literal(thoughts.close)));
-            "thought".into()
-        });
+        // The parser takes a marker that is spelled in ordinary tokens too, so the grammar must.
+        self.lark.line(format_args!("thought[lazy]: ANY {}", Lark::literal(thoughts.close)));
+        let token = self.special(thoughts.close);
+        let thought = token.map_or("thought".into(), |token| format!("(thought | ANY? {token})"));
         match is_open {
             true => format!("{thought} SPACE?"),
             false if self.chat.wants_reasoning() == Some(false) => String::new(),
-            false => format!("({} {thought} SPACE?)?", self.marker(thoughts.open)),
+            false => format!("({} {thought} SPACE?)?", self.opening(thoughts.open)),
         }
     }
 
     /// An expression for a reply that is only calls. `is_bare` leaves out the marker before them.
     fn only_calls(&mut self, format: &dyn Format, is_bare: bool) -> Result<String, TextError> {
-        let markers: Vec<_> = format.markers().iter().map(|it| self.marker(it)).collect();
+        let markers: Vec<_> = format.markers().iter().map(|it| self.opening(it)).collect();
         let optional = if is_bare { "?" } else { "" };
         Ok(format!("({}){optional} {}", markers.join(" | "), format.grammar(self)?))
     }
@@ -137,7 +164,8 @@ impl<'a> ReplyGrammar<'a> {
         Ok(format!("{prose} | ({}){optional} {calls}", starts.join(" | ")))
     }
 
-    /// An expression for text that the parser takes neither for reasoning nor for a call.
+    /// An expression for text that the parser takes neither for reasoning nor for a call. It also
+    /// defines `START`: any text that doesn't begin as reasoning or as a call without a marker.
     fn prose(&mut self, format: &dyn Format, reasoning: Option<Reasoning>) -> String {
         let open = reasoning.filter(|it| !it.is_open).map(|it| it.thoughts.open);
         let bare = format.starts_bare() && self.chat.tool_choice != ToolChoice::None;

@@ -17,6 +17,7 @@ use self::budget::Budget;
 pub(crate) use self::calls::CallSink;
 use self::calls::Calling;
 pub(crate) use self::grammar::ReplyGrammar;
+use self::grammar::Schemas;
 pub(crate) use self::parser::Parser;
 pub(crate) use self::scanner::Scanner;
 use self::thoughts::Reasoning;
@@ -24,14 +25,15 @@ pub(crate) use self::thoughts::Thoughts;
 use crate::grammar::Matcher;
 use crate::layout::Layout;
 use crate::separator::Separator;
-use crate::{Chat, TextError, Tokenizer, ToolChoice};
+use crate::{Chat, TextError, Tokenizer, Tool, ToolChoice};
 
 /// What the replies to one prompt can hold. A request carries it as its `reply_format`.
 pub(crate) struct Reply {
     tokenizer: Tokenizer,
     reasoning: Option<Reasoning>,
     calling: Option<Arc<Calling>>,
-    continues: bool,
+    /// Whether the reply goes on with a message that the prompt has begun.
+    pub continues: bool,
 }
 
 impl Reply {
@@ -40,7 +42,8 @@ impl Reply {
         let may_call = !chat.tools.is_empty() && chat.tool_choice != ToolChoice::None;
         let calling = layout.format.filter(|_| may_call).map(|format| {
             let tools = chat.tools.iter().map(|it| (it.name.clone(), format.parameters(it).into()));
-            let (is_constrained, has_output) = (chat.is_constrained(), chat.output.is_some());
+            let has_output = chat.output.is_some() && chat.tool_choice == ToolChoice::Auto;
+            let is_constrained = chat.is_constrained();
             Arc::new(Calling { format, tools: tools.collect(), is_constrained, has_output })
         });
         let reasoning = layout.thoughts.and_then(|thoughts| thoughts.after(prompt));
@@ -52,8 +55,20 @@ impl Reply {
     /// Compiles the grammar of the reply to `chat`, which [is constrained](Chat::is_constrained).
     pub fn grammar(&self, chat: &Chat, stops: &[TokenId]) -> Result<Matcher, TextError> {
         let format = self.tokenizer.layout(chat)?.format.filter(|_| !chat.tools.is_empty());
-        let lark = ReplyGrammar::of(chat, &self.tokenizer, self.reasoning, format)?;
-        lark.compile(&self.tokenizer, stops)
+        let compile = |schemas| {
+            let lark = ReplyGrammar::of(chat, &self.tokenizer, self.reasoning, format, schemas)?;
+            lark.compile(&self.tokenizer, stops)
+        };
+        // Schemas that can each be enforced may be past the limits together.
+        match compile(Schemas::AllPossible) {
+            Err(_) if !chat.tools.iter().all(Tool::insists) => compile(Schemas::OnlyInsistedOn),
+            compiled => compiled,
+        }
+    }
+
+    /// This reply with no reasoning or calls set apart, so that all of it is text.
+    pub fn as_text(&self) -> Self {
+        Self { tokenizer: self.tokenizer.clone(), reasoning: None, calling: None, ..*self }
     }
 
     /// Holds the answer of `request` to `grammar`, and to the chat's budget for reasoning.

@@ -169,3 +169,92 @@ fn ask_gives_a_typed_reply_or_the_text_that_was_cut_off() {
         "{cut_off:?}"
     );
 }
+
+#[test]
+fn a_required_call_is_a_call_although_the_chat_has_an_output() {
+    let chat = chat().tool_choice(ToolChoice::Required).output(Grammar::json());
+    random_answers(&chat, |_| "{".into()).iter().for_each(assert_calls_parse);
+}
+
+#[test]
+fn an_output_that_allows_a_marker_does_not_loosen_the_call_after_it() {
+    let chat = strict(chat()).output(Grammar::regex("[^!]*"));
+    let loose = "<tool_call>\n{\"name\": \"weather\", \"arguments\": {}}\n</tool_call>";
+    let said = Rig::new(&families::hermes(), "").say(&chat, loose);
+    assert!(said.message.calls[0].arguments.starts_with(r#"{"city": "#), "{:?}", said.message);
+}
+
+#[test]
+fn schemas_that_are_too_much_together_are_refused_only_for_strict_tools() {
+    let side =
+        |name: String| json!({"properties": {&name: {"type": "boolean"}}, "required": [name]});
+    let union = |at| json!({"anyOf": [side(format!("a{at}")), side(format!("b{at}"))]});
+    let schema = json!({"properties": {"a": {"allOf": Value::from_iter((0..9).map(union))}}});
+    let tools =
+        |count| Vec::from_iter((0..count).map(|at| Tool::new(format!("t{at}"), schema.clone())));
+    for family in [families::hermes(), families::qwen_coder()] {
+        let (engine, chat) =
+            (Rig::new(&family, "").engine, chat().tool_choice(ToolChoice::Required));
+        assert!(engine.chat(strict(chat.clone().tools(tools(1)))).is_ok());
+        let many = chat.tools(tools(8));
+        assert!(matches!(engine.chat(strict(many.clone())), Err(TextError::Grammar { .. })));
+        assert!(engine.chat(many).unwrap().constraint.is_some());
+    }
+}
+
+#[test]
+fn a_string_may_escape_any_character_but_half_of_a_surrogate_pair() {
+    let (rig, chat) = (Rig::new(&families::hermes(), ""), chat().output(Grammar::of::<String>()));
+    let said = rig.say(&chat, r#""caf\u00e9 \ud83d\ude00""#);
+    assert_eq!(said.message.parse::<String>().unwrap(), "café 😀");
+    let request = rig.engine.chat(&chat).unwrap().max_tokens(Tokens(8));
+    let said = rig.say_ids(request, &rig.cut(r#""\ud83d""#, || 1), &[]);
+    assert_eq!(said.message.text(), r#""\ud83d\"#);
+}
+
+/// The value that a required call in XML gets for the parameter `a`, if the model writes `text`
+/// for it. `None` if the grammar doesn't let it.
+fn xml_value(schema: &Value, text: &str) -> Option<Value> {
+    let reply = format!(
+        "<tool_call>\n<function=f>\n<parameter=a>\n{text}</parameter>\n</function>\n</tool_call>"
+    );
+    let chat = chat().tools([Tool::new("f", schema.clone())]).tool_choice(ToolChoice::Required);
+    let rig = Rig::new(&families::qwen_coder(), "");
+    let said = rig.say(&chat, &reply);
+    rig.spell(&said.ids()).starts_with(&reply).then(|| said.calls()[0][1]["a"].clone())
+}
+
+#[test]
+fn xml_strings_that_are_optional_limited_or_referred_to_need_no_quotes() {
+    let none = json!({"type": "null"});
+    let short = json!({"type": "string", "minLength": 1, "maxLength": 3});
+    let unit = json!({"anyOf": [{"$ref": "#/$defs/Unit"}, none]});
+    let cases = [
+        (json!({"type": ["string", "null"]}), "42", Some(json!("42"))),
+        (json!({"type": ["string", "null"]}), "None", Some(Value::Null)),
+        (json!({"anyOf": [{"type": "string"}, none]}), "\"a\"\n", Some(json!("\"a\"\n"))),
+        (json!({"anyOf": [short, none]}), "null", Some(Value::Null)),
+        (json!({"type": "string", "enum": ["None", null]}), "None", Some(json!("None"))),
+        (short.clone(), "a北c", Some(json!("a北c"))),
+        (json!({"type": ["string", "null"], "minLength": 9}), "null", Some(Value::Null)),
+        (short.clone(), "abcd", None),
+        (short, "", None),
+        (unit.clone(), "K", Some(json!("K"))),
+        (unit.clone(), "null", Some(Value::Null)),
+        (unit, "F", None),
+    ];
+    for (property, text, value) in cases {
+        let schema =
+            json!({"properties": {"a": property}, "$defs": {"Unit": {"enum": ["C", "K"]}}});
+        assert_eq!(xml_value(&schema, &format!("{text}\n")), value, "{text:?} as {property}");
+    }
+}
+
+#[test]
+fn a_required_call_in_xml_parses_although_its_schema_is_not_enforced() {
+    let list = json!({"properties": {"a": {"type": "array", "uniqueItems": true}}});
+    assert_eq!(xml_value(&list, "[1]\n"), Some(json!([1])));
+    assert_eq!(xml_value(&list, "[1]"), None);
+    let text = json!({"properties": {"a": {"type": "string", "format": "postcode"}}});
+    assert_eq!(xml_value(&text, "42\n"), Some(json!("42")));
+}

@@ -106,3 +106,30 @@ fn each_turn_of_a_tool_loop_with_reasoning_reads_only_its_new_tokens() {
         chat.messages.extend([said.message, result]);
     }
 }
+
+#[test]
+fn a_closing_marker_that_is_spelled_out_ends_the_reasoning_for_the_grammar_too() {
+    for family in spellings() {
+        let rig = Rig::new(&always_reasons(family), "");
+        let request = rig.engine.chat(question().output(Grammar::choice(["Yes"]))).unwrap();
+        let said = rig.say_ids(request, &b"Hm</think>No".map(u32::from), &[]);
+        assert_eq!(said.parts(), ("Hm", "Yes".into(), vec![]));
+    }
+}
+
+#[test]
+fn an_output_that_allows_the_opening_marker_does_not_limit_the_reasoning() {
+    for family in spellings() {
+        let chat = question().output(Grammar::regex("[^!]{1,12}"));
+        let said = Rig::new(&family, "").say(&chat, "<think>A long thought</think>Yes");
+        assert_eq!(said.parts(), ("A long thought", "Yes".into(), vec![]));
+    }
+}
+
+#[test]
+fn a_request_that_is_constrained_afterwards_answers_in_text() {
+    let rig = Rig::new(&always_reasons(families::hermes()), "");
+    let request = rig.engine.chat(question()).unwrap();
+    let request = rig.engine.constrain(request, &Grammar::choice(["Yes"])).unwrap();
+    assert_eq!(rig.say_ids(request, &[], &[]).parts(), ("", "Yes".into(), vec![]));
+}

@@ -11,8 +11,9 @@ use super::pattern::Pattern;
 
 /// The most subschemas in a schema.
 const MOST_NODES: usize = 20_000;
-/// The most steps that translating the schemas of one request may take. A step is about one look at one node. Unions
-/// multiply when they apply to the same value, so a short schema can ask for any number of them.
+/// The most steps that translating the schemas of one request may take. A step is about one look at
+/// one node. Unions multiply when they apply to the same value, so a short schema can need any
+/// number of steps.
 const MOST_STEPS: usize = 4_000_000;
 /// The most characters of one name in an error's path.
 const LONGEST_NAME: usize = 100;

@@ -25,6 +25,7 @@ mod pictures;
 mod pool;
 mod prompt;
 mod reply;
+mod rewrites;
 mod rows;
 mod separator;
 mod template;

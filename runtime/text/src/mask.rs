@@ -14,6 +14,7 @@ use serde_json::Value;
 use tokenizers::AddedToken;
 
 use crate::TextError;
+use crate::rewrites::Rewrites;
 
 /// Unicode's two private-use planes, from which the replacement characters are taken.
 pub(crate) const STAND_INS: std::ops::RangeInclusive<char> = '\u{f0000}'..='\u{10ffff}';
@@ -31,6 +32,7 @@ pub(crate) struct Controls {
     /// Private-use characters that occur in the template or in added tokens, and so can't be used
     /// as replacements.
     reserved: BTreeSet<char>,
+    rewrites: Rewrites,
 }
 
 impl Controls {
@@ -50,7 +52,8 @@ impl Controls {
             }
         }
         let finder = AhoCorasick::new(tokens.iter().map(|token| &token.content));
-        Ok(Self { finder: finder.map_err(TextError::tokenizer)?, tokens, heads, reserved })
+        let (finder, rewrites) = (finder.map_err(TextError::tokenizer)?, Rewrites::of(template));
+        Ok(Self { finder, tokens, heads, reserved, rewrites })
     }
 
     /// Starts to mask a chat, which has these `texts`.
@@ -96,13 +99,13 @@ pub(crate) struct Masker<'a> {
 impl Masker<'_> {
     /// A copy of `text` that spells no control token.
     pub fn text(&mut self, text: &str) -> Result<String, TextError> {
-        self.replace(text, &self.controls.starts_in(text, false))
+        self.hide(text, false)
     }
 
     /// Like [`text`](Self::text), for an assistant's earlier reply. Markers that aren't special
     /// tokens, such as `</think>`, are left as they are, because templates search for them there.
     pub fn reply(&mut self, text: &str) -> Result<String, TextError> {
-        self.replace(text, &self.controls.starts_in(text, true))
+        self.hide(text, true)
     }
 
     /// A copy of `value` whose keys and strings spell no control token.
@@ -130,10 +133,26 @@ impl Masker<'_> {
         self.stand_ins.into_iter().map(|(original, new)| (new, original)).collect()
     }
 
+    /// Masks the control tokens in `text`. If the template's own replacements would still make one,
+    /// it masks every character with which one can start.
+    fn hide(&mut self, text: &str, only_special: bool) -> Result<String, TextError> {
+        let controls = self.controls;
+        let masked = self.replace(text, &controls.starts_in(text, only_special))?;
+        if !controls.rewrites.any(&masked, |it| !controls.starts_in(it, only_special).is_empty()) {
+            return Ok(masked);
+        }
+        let firsts: BTreeSet<_> =
+            controls.tokens.iter().filter_map(|token| token.content.chars().next()).collect();
+        let starts = text.char_indices().filter(|(_, it)| firsts.contains(it));
+        self.replace(text, &starts.map(|(at, _)| at).collect())
+    }
+
     fn json_string(&mut self, text: &str) -> Result<String, TextError> {
-        let mut starts = self.controls.starts_in(text, false);
-        starts.extend(self.controls.is_tag(text).then_some(0));
-        self.replace(text, &starts)
+        let (controls, masked) = (self.controls, self.text(text)?);
+        match controls.is_tag(&masked) || controls.rewrites.any(&masked, |it| controls.is_tag(it)) {
+            true => self.replace(&masked, &[0].into()),
+            false => Ok(masked),
+        }
     }
 
     fn replace(&mut self, text: &str, starts: &BTreeSet<usize>) -> Result<String, TextError> {

@@ -17,6 +17,8 @@ struct Order {
     Draw draw;
     float repetition, presence, frequency;
     int top_logprobs, row, is_masked, first_penalised, penalised;
+    // The token to score in place of drawing one, or -1.
+    int scored;
 
     // The score that the penalties make of a finite `logit`.
     MEMBER float score(float logit, unsigned count) const {
@@ -104,6 +106,12 @@ KERNEL(sample_rows, SampleRowsArgs, SAMPLE_THREADS) {
     const auto weight = [&](int id) { return weight_at((all.logit(id) - peak) * LOG2_E); };
     const double total = all.weigh(weight);
     if (threadIdx.x == 0) outcome.total = total, outcome.top_count = top_count;
+    if (order.scored >= 0) {
+        const unsigned id = order.scored;
+        const float logit = fmaxf(all.logit(id) - peak, __uint_as_float(NEGATIVE_INFINITY_BITS));
+        if (threadIdx.x == 0) outcome.chosen = {id, logit};
+        return;
+    }
 
     Weighed* unpenalised = p.unpenalised + order.first_penalised;
     if (order.penalised > 0) {

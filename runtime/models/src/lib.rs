@@ -38,6 +38,7 @@ mod offload;
 mod placement;
 mod probe;
 mod ring;
+mod samplers;
 mod score;
 mod spec;
 mod split;

@@ -3,15 +3,16 @@
 
 use std::ops::Range;
 
-use laneway_core::{Bytes, Failure, TokenId, Tokens};
+use laneway_core::{Bytes, Draw, TokenId, Tokens};
 use laneway_device::{Batch, Device, DeviceError, PIECE_WORDS, Queue, Target, Workspace};
-use laneway_engine::{Sampled, Sampler};
+use laneway_engine::Sampled;
 
 use crate::Model;
 use crate::error::Result;
 use crate::forward::Forward;
 use crate::lane::worse;
 use crate::ring::Ring;
+use crate::samplers::{Choices, Samplers};
 
 /// A read lane has room for the logits of at least this many rows, so that one pass over the output
 /// head's weights serves many.
@@ -32,7 +33,6 @@ pub(crate) type Wanted = (usize, TokenId, u32);
 #[derive(Default)]
 pub(crate) struct Scorer {
     batch: Batch,
-    sampler: Sampler,
 }
 
 impl Scorer {
@@ -41,24 +41,24 @@ impl Scorer {
         &mut self,
         forward: &mut Forward<D>,
         ring: &mut Ring<D>,
+        samplers: &mut Samplers,
         beside: bool,
         wanted: &[Wanted],
     ) -> Result<Vec<Sampled>, DeviceError> {
-        let vocabulary = forward.model.config().spec.vocabulary;
         let mut scores = Vec::with_capacity(wanted.len());
         for mut run in wanted.chunk_by(|row, next| row.0 + 1 == next.0) {
             while let [(first, ..), ..] = *run {
                 self.fill_batch(forward, first..first + run.len());
                 let group;
                 (group, run) = run.split_at(self.batch.outputs());
-                let logits = logits(forward, ring, &self.batch, beside)?;
-                if logits.len() != group.len() * vocabulary {
-                    let cause = format!("it gave {} logits for {} rows", logits.len(), group.len());
-                    return Err(DeviceError::Failed(cause));
-                }
-                let rows = logits.chunks(vocabulary).zip(group);
-                let scored = rows.map(|(row, &(_, id, top))| self.sampler.score(row, id, top));
-                scores.extend(scored.map(|score| score.map_err(Failure::NoToken)));
+                let draws = group.iter().map(|&(_, id, top)| Ok(Draw::for_score(id, top)));
+                let mut choices = Choices::default();
+                let queued = queue_head(forward, ring, &self.batch, beside).and_then(|()| {
+                    choices = Choices::on_device::<D>(draws.collect(), &mut forward.lane.queue)?;
+                    Ok(())
+                });
+                let logits = worse(queued, forward.lane.queue.finish())?;
+                scores.extend(samplers.finish(choices, logits)?);
             }
         }
         Ok(scores)
@@ -83,21 +83,19 @@ impl Scorer {
     }
 }
 
-/// Runs the output head alone on `batch`. It has no experts, so the expert cache takes no part.
-fn logits<'a, D: Device>(
-    forward: &'a mut Forward<D>,
+/// Queues the output head alone for `batch`. It has no experts, so the expert cache takes no part.
+fn queue_head<D: Device>(
+    forward: &mut Forward<D>,
     ring: &mut Ring<D>,
     batch: &Batch,
     beside: bool,
-) -> Result<&'a [f32], DeviceError> {
+) -> Result<(), DeviceError> {
     let run = (ring.slot_size().get() / size_of::<u32>()).max(1);
-    let queued = forward.lane.queue.begin(batch, beside).and_then(|()| {
-        for (words, at) in batch.table().chunks(run).zip((0..).step_by(run)) {
-            ring.words(&mut forward.lane.queue, words, Target::Table, at)?;
-        }
-        forward.logits(batch)
-    });
-    worse(queued, forward.lane.queue.finish())
+    forward.lane.queue.begin(batch, beside)?;
+    for (words, at) in batch.table().chunks(run).zip((0..).step_by(run)) {
+        ring.words(&mut forward.lane.queue, words, Target::Table, at)?;
+    }
+    forward.logits(batch)
 }
 
 /// Takes a text through one stage without an engine, starting from the previous stage's hidden
@@ -115,6 +113,7 @@ pub(crate) fn pass<D: Device>(
     probe.check(&[ids])?;
     let (width, chunk) = (config.spec.width, probe.chunk.get());
     let (mut scorer, mut ring) = (Scorer::default(), Ring::new());
+    let mut samplers = Samplers::new(config.spec.vocabulary as u32, device.info().lanes);
     ring.resize(device, Bytes(4096))?;
     let (mut entering, mut results) = (rows.chunks(chunk * width), Vec::new());
     for (start, step) in (0..).step_by(chunk).zip(ids[..ids.len() - 1].chunks(chunk)) {
@@ -124,7 +123,7 @@ pub(crate) fn pass<D: Device>(
             // starts one row before it.
             let rows = first.saturating_sub(start + 1)..step.len();
             let wanted: Vec<_> = rows.map(|row| (row, ids[start + row + 1], 0)).collect();
-            let scores = scorer.score(lane, &mut ring, false, &wanted)?;
+            let scores = scorer.score(lane, &mut ring, &mut samplers, false, &wanted)?;
             results.extend(scores.iter().map(|it| it.as_ref().map_or(f32::NAN, |it| it.logprob)));
         } else {
             results.resize((start + step.len()) * width, 0.0);

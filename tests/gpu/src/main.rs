@@ -7,6 +7,7 @@ mod faulty;
 mod logits;
 mod same_answer;
 mod sampling;
+mod scoring;
 mod served;
 mod split;
 mod tickets;
@@ -27,6 +28,7 @@ const USAGE: &str = "usage: laneway-gpu-probe logits MODEL CASES VARIANT OUT
        laneway-gpu-probe default-answer CONFIG bf16|Q4_K ANSWER STREAMS READ
        laneway-gpu-probe experts ROUTES DTYPES HEIGHTS
        laneway-gpu-probe sampling CONFIG VOCABULARY PROMPT ROUNDS
+       laneway-gpu-probe scoring CONFIG PROMPT ROUNDS
        laneway-gpu-probe ring cuda|cpu";
 
 /// The first GPU, with its kernels kept where the command keeps its own.
@@ -56,6 +58,9 @@ fn main() -> Result<()> {
         ["experts", routes, dtypes, heights] => experts::report(routes, dtypes, heights),
         ["sampling", config, vocabulary, prompt, rounds] => {
             sampling::report(config, vocabulary, [prompt.parse()?, rounds.parse()?])
+        }
+        ["scoring", config, prompt, rounds] => {
+            scoring::report(config, [prompt.parse()?, rounds.parse()?])
         }
         ["ring", device @ ("cuda" | "cpu")] => vision::ring(device),
         _ => Err(USAGE.into()),

@@ -108,7 +108,7 @@ fn filtered<D: Device>(harness: &mut Harness<D>, filters: (f32, u32, f32, f32)) 
     if top_k > 0 { sampling.top_k(top_k) } else { sampling }
 }
 
-/// A draw that may have any of a mask, penalties and alternatives.
+/// A draw that may have any of a mask, penalties, alternatives and a token to score.
 fn varied<D: Device>(harness: &mut Harness<D>, filters: (f32, u32, f32, f32)) -> Draw {
     let (vocabulary, mut sampling) = (harness.shape.vocabulary, filtered(harness, filters));
     let rng = &mut harness.rng;
@@ -134,6 +134,7 @@ fn varied<D: Device>(harness: &mut Harness<D>, filters: (f32, u32, f32, f32)) ->
     let length = vocabulary.div_ceil(2).min(20_000);
     let mut draw = Draw::new(&sampling, &harness.ids(length), &harness.ids(length), vocabulary);
     draw.allowed = allowed;
+    draw.scored = (harness.rng.below(5) == 0).then(|| harness.ids(1)[0]);
     draw
 }
 

@@ -34,6 +34,8 @@ struct Order {
     is_masked: u32,
     first_penalised: u32,
     penalised: u32,
+    /// The token to score in place of drawing one, or -1.
+    scored: i32,
 }
 
 /// What the kernel found for one row. It has the layout of `Outcome` in `sampling.cu`.
@@ -148,6 +150,7 @@ impl Sampler {
             let is_within_limits = vocabulary <= MOST_LOGITS
                 && top_k.is_none_or(|count| count as usize <= MOST_TOP_K)
                 && top_logprobs as usize <= MOST_TOP_LOGPROBS
+                && draw.scored.is_none_or(|id| (id as usize) < vocabulary)
                 && used + draw.penalised.len() <= penalised.len();
             if !is_within_limits {
                 continue;
@@ -174,6 +177,7 @@ impl Sampler {
                 is_masked: draw.allowed.is_some().into(),
                 first_penalised: used as u32,
                 penalised: draw.penalised.len() as u32,
+                scored: draw.scored.map_or(-1, |id| id as i32),
             };
             rows.push(row);
             used += draw.penalised.len();

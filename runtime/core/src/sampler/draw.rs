@@ -23,6 +23,8 @@ pub struct Draw {
     /// The tokens that the penalties apply to, each listed once, with how often it is in the
     /// answer. A token that is only in the prompt has a count of zero.
     pub penalised: Vec<(TokenId, u32)>,
+    /// If set, nothing is drawn: the result is this token, with its log-probability.
+    pub scored: Option<TokenId>,
     /// The answer so far, if there is a hook to show it to.
     pub(super) answer: Vec<TokenId>,
 }
@@ -44,8 +46,15 @@ impl Draw {
             rng_state: SplitMix(SplitMix(seed).bits() ^ position as u64).bits(),
             allowed: None,
             penalised: penalised(sampling, prompt, answer, vocabulary),
+            scored: None,
             answer: if sampling.hook.is_some() { answer.to_vec() } else { Vec::new() },
         }
+    }
+
+    /// The draw that [scores](crate::Sampler::score) the token `id`.
+    pub fn for_score(id: TokenId, top_logprobs: u32) -> Self {
+        let greedy = Self::new(&Sampling::greedy().top_logprobs(top_logprobs), &[], &[], 0);
+        Self { scored: Some(id), ..greedy }
     }
 
     /// The draw for one of `piece`'s sampled rows, which are numbered as for

@@ -105,13 +105,15 @@ impl Sampler {
     ///
     /// If every logit is NaN or -∞, or there is none for `id`.
     pub fn score(&mut self, logits: &[f32], id: TokenId, top_logprobs: u32) -> Drawn {
-        let found = below_infinity(logits).filter(|_| (id as usize) < logits.len());
-        let (logits, _, peak) = found.ok_or(NoToken::BadLogits)?;
-        Ok(self.token(&logits, peak, id, top_logprobs))
+        self.draw(logits, &Draw::for_score(id, top_logprobs))
     }
 
     fn choose(&mut self, logits: &[f32], draw: &Draw) -> Option<Token> {
         let (logits, best, peak) = below_infinity(logits)?;
+        if let Some(id) = draw.scored {
+            logits.get(id as usize)?;
+            return Some(self.token(&logits, peak, id, draw.sampling.top_logprobs));
+        }
         let (scores, (best, best_score)) = if draw.penalised.is_empty() {
             (&*logits, (best, peak))
         } else {
@@ -130,7 +132,8 @@ impl Sampler {
 
     fn token(&mut self, logits: &[f32], peak: f32, id: TokenId, top_logprobs: u32) -> Token {
         let log_total = Softmax::new(peak, 1.0).total(logits).ln() as f32;
-        let logprob = |id: TokenId| (logits[id as usize] - peak) - log_total;
+        // A scored token may have a logit of NaN, which gives it no chance.
+        let logprob = |id: TokenId| (logits[id as usize] - peak).max(f32::NEG_INFINITY) - log_total;
         let top = self.likeliest.find(logits, top_logprobs as usize);
         Token { top: top.map(|id| (id, logprob(id))).collect(), ..Token::new(id, logprob(id)) }
     }

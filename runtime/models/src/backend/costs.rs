@@ -13,7 +13,7 @@ use crate::split::LoadedStage;
 /// The seconds that a layer takes with nothing to do: launching its kernels, or waking threads.
 const LAYER_OVERHEAD: f64 = 20e-6;
 
-/// Roughly the seconds that the host spends on each logit of a scored row. The scheduler corrects
+/// Roughly the seconds that it takes to reduce each logit of a scored row. The scheduler corrects
 /// this by what such steps really take.
 const SCORED_LOGIT: f64 = 1e-9;
 

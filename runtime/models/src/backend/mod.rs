@@ -6,7 +6,6 @@ mod memory;
 mod pipeline;
 mod pool;
 mod runner;
-mod samplers;
 mod setup;
 
 use std::sync::Arc;

@@ -10,9 +10,9 @@ use laneway_engine::Sampled;
 use laneway_offload::StageStep;
 use parking_lot::{Mutex, MutexGuard};
 
-use super::samplers::{Choices, Samplers};
 use crate::forward::Forward;
 use crate::ring::Ring;
+use crate::samplers::{Choices, Samplers};
 use crate::score::Scorer;
 use crate::vision;
 
@@ -107,7 +107,8 @@ impl<D: Device> DeviceRunner<D> {
     ) -> Result<Vec<Sampled>, Fault> {
         if step.work.scored > 0 && self.forward.model.placement().is_last() {
             let wanted: Vec<_> = step.scored().map(|it| (it.row, it.id, it.top_logprobs)).collect();
-            let scores = self.scorer.score(&mut self.forward, &mut self.ring, step.beside, &wanted);
+            let Self { scorer, forward, ring, samplers, .. } = self;
+            let scores = scorer.score(forward, ring, samplers, step.beside, &wanted);
             sampled.extend(scores.map_err(fault)?);
         }
         Ok(sampled)

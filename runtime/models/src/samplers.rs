@@ -21,7 +21,7 @@ const LEAST_SHARE: usize = 2;
 type Prepared = Result<Draw, NoToken>;
 
 /// A sampler for the lane's own thread, and one for each thread that helps it.
-pub(super) struct Samplers {
+pub(crate) struct Samplers {
     vocabulary: usize,
     samplers: Vec<Sampler>,
     /// The helper threads, which start when they are first needed.
@@ -31,7 +31,7 @@ pub(super) struct Samplers {
 impl Samplers {
     /// Only a device with parallel lanes gets helper threads. Any other may be computing on the
     /// host's cores, and sampling is a small share of its steps' time.
-    pub(super) fn new(vocabulary: u32, lanes: Lanes) -> Self {
+    pub(crate) fn new(vocabulary: u32, lanes: Lanes) -> Self {
         let cores = thread::available_parallelism().map_or(1, NonZero::get);
         let threads = if lanes == Lanes::Parallel { cores.clamp(2, MOST_THREADS) } else { 1 };
         let samplers = (0..threads).map(|_| Sampler::default()).collect();
@@ -42,7 +42,7 @@ impl Samplers {
     ///
     /// Call this before queueing the layers. With an expert cache, the lane's thread waits for the
     /// device in each layer, so little of the step is left once all of it has been queued.
-    pub(super) fn prepare<'a>(&self, step: &'a Step) -> Preparing<'a> {
+    pub(crate) fn prepare<'a>(&self, step: &'a Step) -> Preparing<'a> {
         let vocabulary = self.vocabulary;
         let takes_work = step.sampled().any(Draw::takes_work);
         let helpers = takes_work.then(|| started(&self.helpers, self.samplers.len())).flatten();
@@ -65,7 +65,7 @@ impl Samplers {
 
     /// One result for each of a step's sampled rows. `logits` are those of the rows that the device
     /// left to the host.
-    pub(super) fn finish(
+    pub(crate) fn finish(
         &mut self,
         Choices { draws, drawn }: Choices,
         logits: &[f32],
@@ -110,7 +110,7 @@ fn started(helpers: &OnceCell<Option<ThreadPool>>, threads: usize) -> Option<&Th
 }
 
 /// A step whose draws are not ready yet.
-pub(super) struct Preparing<'a> {
+pub(crate) struct Preparing<'a> {
     step: &'a Step,
     vocabulary: usize,
     from_helpers: Option<mpsc::Receiver<Vec<Prepared>>>,
@@ -118,7 +118,7 @@ pub(super) struct Preparing<'a> {
 
 /// The draw of each of a step's sampled rows, and the result of each that the device carried out.
 #[derive(Default)]
-pub(super) struct Choices {
+pub(crate) struct Choices {
     draws: Vec<Prepared>,
     drawn: Vec<Option<Drawn>>,
 }
@@ -126,7 +126,7 @@ pub(super) struct Choices {
 impl Preparing<'_> {
     /// Once the step is queued, has the device carry out every draw that it can. Draws that no
     /// helper has prepared are prepared here, while the device runs the step.
-    pub(super) fn on_device<D: Device>(self, queue: &mut D::Queue) -> Result<Choices, DeviceError> {
+    pub(crate) fn on_device<D: Device>(self, queue: &mut D::Queue) -> Result<Choices, DeviceError> {
         let Self { step, vocabulary, from_helpers } = self;
         if step.sampled().next().is_none() {
             return Ok(Choices::default());
@@ -134,6 +134,16 @@ impl Preparing<'_> {
         queue.flush()?;
         let here = || step.sampled().flat_map(|piece| draws(piece, vocabulary)).collect();
         let draws = from_helpers.and_then(|helpers| helpers.recv().ok()).unwrap_or_else(here);
+        Choices::on_device::<D>(draws, queue)
+    }
+}
+
+impl Choices {
+    /// Has the device carry out each of `draws` that it can, on the logits that have been queued.
+    pub(crate) fn on_device<D: Device>(
+        draws: Vec<Prepared>,
+        queue: &mut D::Queue,
+    ) -> Result<Self, DeviceError> {
         let offered =
             draws.iter().map(|it| it.as_ref().ok().filter(|it| it.sampling.hook.is_none()));
         let drawn = queue.sample(&Vec::from_iter(offered))?;
@@ -141,7 +151,7 @@ impl Preparing<'_> {
             let cause = format!("it gave {} of {} tokens", drawn.len(), draws.len());
             return Err(DeviceError::Failed(cause));
         }
-        Ok(Choices { draws, drawn })
+        Ok(Self { draws, drawn })
     }
 }
 

@@ -1,8 +1,7 @@
 """Five client libraries each stream, finish a tool loop and get a typed object back from Granite.
 
-Each finds the server through its usual environment variables, and uses its default protocol and
-modes. The one setting is a temperature of 0: Granite's own is 1, at which so small a model's
-answers vary too much to assert on.
+Each finds the server through its usual environment variables, and keeps its default protocol, modes
+and sampling.
 """
 
 import asyncio
@@ -94,7 +93,7 @@ def check_loop(answer: object) -> None:
 
 
 class TestOpenAI:
-    settings: ClassVar[dict[str, Any]] = {"model": GRANITE, "temperature": 0}
+    settings: ClassVar[dict[str, Any]] = {"model": GRANITE}
 
     def test_streams(self) -> None:
         client = openai.OpenAI()
@@ -136,11 +135,8 @@ class TestOpenAI:
 
 class TestOpenAIAgents:
     def agent(self, **fields: Any) -> agents.Agent:
-        settings = agents.ModelSettings(temperature=0)
         # The library takes what comes before the first slash for the provider.
-        return agents.Agent(
-            name="Clerk", model=f"openai/{GRANITE}", model_settings=settings, **fields
-        )
+        return agents.Agent(name="Clerk", model=f"openai/{GRANITE}", **fields)
 
     def test_streams(self) -> None:
         async def pieces() -> list[str]:
@@ -162,7 +158,7 @@ class TestOpenAIAgents:
 
 class TestPydanticAI:
     def agent(self, **fields: Any) -> pydantic_ai.Agent[None, Any]:
-        return pydantic_ai.Agent(f"openai:{GRANITE}", model_settings={"temperature": 0}, **fields)
+        return pydantic_ai.Agent(f"openai:{GRANITE}", **fields)
 
     def test_streams(self) -> None:
         async def pieces() -> list[str]:
@@ -182,7 +178,7 @@ class TestPydanticAI:
 
 class TestLangChain:
     def model(self) -> ChatOpenAI:
-        return ChatOpenAI(model=GRANITE, temperature=0)
+        return ChatOpenAI(model=GRANITE)
 
     def test_streams(self) -> None:
         check_stream([str(chunk.text) for chunk in self.model().stream(CAPITAL)])
@@ -203,12 +199,8 @@ class TestLangChain:
 
 
 class TestAnthropic:
-    # The protocol requires a limit, and the library has no parameter for the temperature.
-    settings: ClassVar[dict[str, Any]] = {
-        "model": GRANITE,
-        "max_tokens": 256,
-        "extra_body": {"temperature": 0},
-    }
+    # The protocol requires a limit.
+    settings: ClassVar[dict[str, Any]] = {"model": GRANITE, "max_tokens": 256}
 
     def test_streams(self) -> None:
         messages = anthropic.Anthropic().messages

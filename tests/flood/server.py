@@ -40,7 +40,7 @@ class Server:
         limited = ["sh", "-c", 'ulimit -Sn 1024 && exec "$@"', "sh"]
         flags = ["--device", "cpu", "--port", "0", "--kv-tokens", str(KV_TOKENS)]
         self.process = subprocess.Popen(
-            [*limited, laneway, "serve", "--model", model, *flags],
+            [*limited, laneway, "serve", "--model", model, "--log", "warn", *flags],
             stderr=subprocess.PIPE,
             text=True,
         )

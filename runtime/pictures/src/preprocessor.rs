@@ -50,12 +50,7 @@ impl Preprocessor {
         self.settings.rows_per_tile
     }
 
-    /// The grid that a picture of this [size](PictureFile::size) is cut into.
-    pub fn grid(&self, size: Size) -> Grid {
-        self.grid_of(self.settings.stages(size))
-    }
-
-    fn grid_of(&self, [_, tiled]: [Size; 2]) -> Grid {
+    fn grid(&self, [_, tiled]: [Size; 2]) -> Grid {
         Grid::new(tiled, self.settings.tile_side, self.settings.rows_per_tile)
     }
 
@@ -71,7 +66,7 @@ impl Preprocessor {
         let HeaderInfo { size, memory } =
             decode::inspect(&file.bytes).map_err(|fault| fault.of(&file.name))?;
         let [scaled, tiled] = self.stages(file, size);
-        let grid = self.grid_of([scaled, tiled]);
+        let grid = self.grid([scaled, tiled]);
         let tile = Size::square(self.settings.tile_side);
         let resizes = [(size, scaled), (scaled, tiled), (tiled, tile)];
         let resizes = resizes.map(|(from, to)| Filter::memory(from, to));
@@ -105,8 +100,7 @@ impl Preprocessor {
             let pixels = filter.resize(&picture, stage, cancel)?;
             picture = Decoded { pixels, is_transposed: false };
         }
-        let cells =
-            self.grid_of(stages).cells().map(|at| Tile::cut(&picture.pixels, at, tile_side));
+        let cells = self.grid(stages).cells().map(|at| Tile::cut(&picture.pixels, at, tile_side));
         let whole = filter.resize(&picture, Size::square(tile_side), cancel)?;
         Ok(cells.chain([Tile::cut(&whole, (0, 0), tile_side)]).collect())
     }

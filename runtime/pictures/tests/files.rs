@@ -73,7 +73,7 @@ fn every_kind_gives_the_tiles_that_transformers_makes() {
         let ours: Vec<u8> = tiles.iter().flat_map(|tile| tile.pixels.to_vec()).collect();
         assert_eq!(ours.len(), expected.len(), "{name} {settings}");
         let rows = tiles.len() as u64 * u64::from(preprocessor.rows_per_tile());
-        assert_eq!(preprocessor.grid(file.size().unwrap()).rows(), rows, "{name}");
+        assert_eq!(preprocessor.plan(&file).unwrap().grid.rows(), rows, "{name}");
 
         // The JPEG standard leaves rounding and chroma upsampling to the decoder, so allow a
         // difference.

@@ -189,7 +189,7 @@ fn check_depth(field: &str, value: &Value) -> Result<(), TextError> {
 }
 
 /// The keys and strings in `value`.
-fn texts_in(value: &Value) -> impl Iterator<Item = &str> {
+pub(crate) fn texts_in(value: &Value) -> impl Iterator<Item = &str> {
     nested(value).flat_map(|(_, value)| {
         let keys = value.as_object().into_iter().flat_map(Map::keys).map(String::as_str);
         keys.chain(value.as_str())

@@ -44,16 +44,13 @@ impl Detokenizer {
     }
 
     pub fn push(&mut self, token: Token) -> Delta {
-        let is_marker = |name: &str| self.parts.as_ref().is_some_and(|it| it.reply.is_marker(name));
-        let delta = match self.tokenizer.special_name(token.id) {
-            Some(name) if is_marker(&name) => self.push_bytes(name.as_bytes()),
-            Some(name) => Delta { text: self.text.push_special(&name), ..Delta::default() },
-            None if self.stop_tokens.contains(&token.id) => Delta::default(),
-            None => {
-                let tokenizer = self.tokenizer.clone();
-                let bytes = self.separator.skip(tokenizer.bytes(token.id));
-                self.push_bytes(bytes)
-            }
+        let Self { tokenizer, stop_tokens, separator, parts, text } = self;
+        let is_marker = |name: &str| parts.as_ref().is_some_and(|it| it.reply.is_marker(name));
+        let delta = match tokenizer.special_name(token.id) {
+            Some(name) if is_marker(&name) => push_bytes(name.as_bytes(), parts, text),
+            Some(name) => Delta { text: text.push_special(&name), ..Delta::default() },
+            None if stop_tokens.contains(&token.id) => Delta::default(),
+            None => push_bytes(separator.skip(tokenizer.bytes(token.id)), parts, text),
         };
         Delta { token: Some(token), ..delta }
     }
@@ -77,19 +74,20 @@ impl Detokenizer {
     pub fn reasoning_tokens(&self) -> Tokens {
         self.parts.as_ref().map_or(Tokens::ZERO, |parts| parts.reasoning_tokens)
     }
+}
 
-    fn push_bytes(&mut self, bytes: &[u8]) -> Delta {
-        let Some(Parts { characters, parser, reasoning_tokens, .. }) = &mut self.parts else {
-            return Delta { text: self.text.push(bytes), ..Delta::default() };
-        };
-        let was_reasoning = parser.is_reasoning();
-        let mut delta = parser.push(characters.push(bytes));
-        *reasoning_tokens += Tokens((was_reasoning || parser.is_reasoning()).into());
-        delta.text = self.text.push(delta.text.as_bytes());
-        if !delta.calls.is_empty() {
-            // No stop string goes on across a call, so the text before the call is certain.
-            delta.text += &self.text.finish();
-        }
-        delta
+/// Passes `bytes` through the parser, if there is one, and what is text of them through `text`.
+fn push_bytes(bytes: &[u8], parts: &mut Option<Parts>, text: &mut TextBuffer) -> Delta {
+    let Some(Parts { characters, parser, reasoning_tokens, .. }) = parts else {
+        return Delta { text: text.push(bytes), ..Delta::default() };
+    };
+    let was_reasoning = parser.is_reasoning();
+    let mut delta = parser.push(characters.push(bytes));
+    *reasoning_tokens += Tokens((was_reasoning || parser.is_reasoning()).into());
+    delta.text = text.push(delta.text.as_bytes());
+    if !delta.calls.is_empty() {
+        // No stop string goes on across a call, so the text before the call is certain.
+        delta.text += &text.finish();
     }
+    delta
 }

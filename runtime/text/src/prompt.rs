@@ -9,7 +9,7 @@ use laneway_engine::{Arrival, Charge};
 use laneway_pictures::{Cancel, PictureFile};
 
 use crate::estimate::{self, TextSize};
-use crate::grammar::schema_size;
+use crate::grammar::{Matcher, schema_size};
 use crate::pictures::Pictures;
 use crate::pool::catching_panics;
 use crate::reply::Reply;
@@ -130,21 +130,31 @@ impl PromptBuilder<'_> {
         &self,
         mut request: Request,
         chat: Arc<Chat>,
-        mut reply: Reply,
+        reply: Reply,
     ) -> Result<Request, TextError> {
         let mut grammar = None;
         if chat.is_constrained() {
             let schemas: usize = chat.tools.iter().map(|it| schema_size(&it.parameters)).sum();
             let size = schemas + chat.output.as_ref().map_or(0, Grammar::size);
-            let (chat, stops) = (chat.clone(), request.stop_tokens.clone());
-            let compile =
-                move |_: &Tokenizer, _: &Cancel| Ok((reply.grammar(&chat, &stops)?, reply));
-            let (pool, memory) = (Pool::Long, Grammar::memory_to_compile(size));
-            let (compiled, charge) = self.stage(pool, memory, false, compile).await?;
-            (grammar, reply) = (Some(compiled.0.paid_with(charge)), compiled.1);
+            let (chat, reply, stops) = (chat.clone(), reply.clone(), request.stop_tokens.clone());
+            grammar = Some(self.compile(size, move |_| reply.grammar(&chat, &stops)).await?);
         }
         request = reply.constrain(request, &chat, grammar)?;
         Ok(request.reply_format(ReplyFormat::new(reply)))
+    }
+
+    /// Runs `compile` as a stage, for grammars whose sizes add up to `size`. The matcher keeps the
+    /// charge for its own memory.
+    pub async fn compile(
+        &self,
+        size: usize,
+        compile: impl FnOnce(&Tokenizer) -> Result<Matcher, TextError> + Send + 'static,
+    ) -> Result<Matcher, TextError> {
+        // Even a short grammar can take long to compile.
+        let (pool, memory) = (Pool::Long, Grammar::memory_to_compile(size));
+        let work = move |tokenizer: &Tokenizer, _: &Cancel| compile(tokenizer);
+        let (matcher, charge) = self.stage(pool, memory, false, work).await?;
+        Ok(matcher.paid_with(charge))
     }
 
     /// Returns the size of the chat's text and an estimate of its number of tokens, which is either
@@ -188,7 +198,7 @@ impl PromptBuilder<'_> {
     /// Charges `memory` to the budget, and then runs `work`. The thread that runs `work` holds the
     /// charge, so if the caller drops this future, the memory is not released until the thread has
     /// stopped using it.
-    pub async fn stage<T: Send + 'static>(
+    async fn stage<T: Send + 'static>(
         &self,
         pool: Pool,
         memory: Bytes,

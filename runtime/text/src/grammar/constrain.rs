@@ -2,13 +2,12 @@
 
 use laneway_core::{ReplyFormat, Request};
 use laneway_engine::Arrival;
-use laneway_pictures::Cancel;
 
 use super::{Grammar, Lark};
 use crate::engine::at_once;
 use crate::prompt::{PromptBuilder, Run};
 use crate::reply::Reply;
-use crate::{Pool, TextEngine, TextError, Tokenizer};
+use crate::{TextEngine, TextError, Tokenizer};
 
 impl TextEngine {
     /// Makes the answer to `request` match `grammar`, in place of any constraint that it had. Set
@@ -45,14 +44,11 @@ impl PromptBuilder<'_> {
             Some(reply) => request.reply_format(ReplyFormat::new(reply.as_text())),
             None => request,
         };
-        let compile = move |tokenizer: &Tokenizer, _: &Cancel| {
+        let compile = move |tokenizer: &Tokenizer| {
             let name = lark.embed(&grammar)?;
             lark.line(format_args!("start: {name}"));
             lark.compile(tokenizer, &stops)
         };
-        // Even a short grammar can take long to compile.
-        let (pool, memory) = (Pool::Long, Grammar::memory_to_compile(size));
-        let (matcher, charge) = self.stage(pool, memory, false, compile).await?;
-        Ok(request.constraint(matcher.paid_with(charge)))
+        Ok(request.constraint(self.compile(size, compile).await?))
     }
 }

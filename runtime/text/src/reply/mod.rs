@@ -28,6 +28,7 @@ use crate::separator::Separator;
 use crate::{Chat, TextError, Tokenizer, Tool, ToolChoice};
 
 /// What the replies to one prompt can hold. A request carries it as its `reply_format`.
+#[derive(Clone)]
 pub(crate) struct Reply {
     tokenizer: Tokenizer,
     reasoning: Option<Reasoning>,

@@ -34,6 +34,7 @@ use serde_json::Value;
 
 use super::refusal;
 use crate::TextError;
+use crate::chat::{nested, texts_in};
 use node::Nodes;
 
 /// The schema of the JSON that deserialises into a `T`.
@@ -48,20 +49,7 @@ pub(crate) fn of<T: JsonSchema>() -> Value {
 
 /// About how many bytes `schema` takes as JSON. It doesn't recurse, so any depth is safe.
 pub(crate) fn size(schema: &Value) -> usize {
-    let (mut size, mut pending) = (0, vec![schema]);
-    while let Some(value) = pending.pop() {
-        size += 4;
-        match value {
-            Value::String(text) => size += text.len(),
-            Value::Array(items) => pending.extend(items),
-            Value::Object(members) => {
-                size += members.keys().map(String::len).sum::<usize>();
-                pending.extend(members.values());
-            }
-            _ => {}
-        }
-    }
-    size
+    4 * nested(schema).count() + texts_in(schema).map(str::len).sum::<usize>()
 }
 
 /// Checks `schema`, whose place in a request is `path`, and returns its grammar. `steps` counts the

@@ -7,8 +7,8 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use laneway_device::groups::{ExpertMatmul, Slack};
 use laneway_device::slots::{ExpertSource, RowRoom, SlotDevice};
 use laneway_device::{
-    Batching, Bytes, Counts, Device, DeviceError, Dtype, ExpertShape, Guards, Info, KvShape, Lane,
-    Lanes, Pages, Program, Result, Rows, Tensor, Workspace, check,
+    Batching, Bytes, CacheSize, Counts, Device, DeviceError, Dtype, ExpertShape, Guards, Info,
+    Lane, Lanes, Program, Result, Rows, Tensor, Workspace, check,
 };
 
 use crate::Isa;
@@ -157,9 +157,8 @@ impl Device for Cpu {
         self.count(Ok(values.into()))
     }
 
-    fn cache(&self, shape: KvShape, pages: Pages) -> Result<Cache> {
-        shape.heads.check()?;
-        self.count(Cache::new(&self.heap, shape, pages))
+    fn cache(&self, size: CacheSize) -> Result<Cache> {
+        self.count(Cache::new(&self.heap, size))
     }
 
     fn hidden(&self, rows: Rows, width: usize) -> Result<Hidden> {

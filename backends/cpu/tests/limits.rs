@@ -3,7 +3,9 @@
 use std::num::NonZeroUsize;
 
 use laneway_cpu::{Cpu, Isa};
-use laneway_device::{Device, DeviceError, Heads, KvShape, Lane, Pages, Rows, Tokens, Workspace};
+use laneway_device::{
+    CacheSize, Device, DeviceError, Heads, KvShape, Lane, Pages, Rows, Tokens, Workspace,
+};
 
 const KV: KvShape = KvShape { layers: 24, heads: Heads { query: 16, kv: 8, size: 64 } };
 
@@ -28,7 +30,9 @@ fn absurd_sizes_are_errors() {
     let cpu = Cpu::new(None).unwrap();
     let out_of_memory = |error| matches!(error, Some(DeviceError::OutOfMemory { .. }));
     assert!(out_of_memory(cpu.hidden(Rows::MAX, usize::MAX).err()));
-    assert!(out_of_memory(cpu.cache(KvShape { layers: 1 << 24, ..KV }, Pages::MAX).err()));
+    assert!(out_of_memory(
+        cpu.cache(CacheSize::paged(KvShape { layers: 1 << 24, ..KV }, Pages::MAX)).err()
+    ));
     let all = usize::MAX;
     let workspace =
         Workspace { rows: Rows::MAX, spans: all, context: Tokens::MAX, table_words: all };
@@ -40,7 +44,10 @@ fn absurd_sizes_are_errors() {
 #[cfg(target_os = "linux")]
 fn a_cache_and_buffers_cost_nothing_until_written() {
     let cpu = Cpu::new(None).unwrap();
-    let _held = (cpu.cache(KV, Pages(1000)).unwrap(), cpu.hidden(Rows(1 << 18), 1024).unwrap());
+    let _held = (
+        cpu.cache(CacheSize::paged(KV, Pages(1000))).unwrap(),
+        cpu.hidden(Rows(1 << 18), 1024).unwrap(),
+    );
     let status = std::fs::read_to_string("/proc/self/status").unwrap();
     let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).unwrap();
     let kib: u64 = peak.trim_end_matches("kB").trim().parse().unwrap();

@@ -1,6 +1,11 @@
 //! A step's batch: which request each row belongs to, and which pages hold that request's keys and
 //! values.
 
+use std::iter::repeat;
+
+use laneway_core::StateAccess;
+use laneway_core::plan::uploads::{SNAPSHOT_WORDS, STATE_WORDS};
+
 use crate::PIECE_WORDS;
 
 /// One request's consecutive rows in a step. The batch's table describes a span by these five
@@ -22,16 +27,26 @@ pub struct Span {
 impl Span {
     /// Marks a span that wants no logits.
     pub const NO_OUTPUT: u32 = u32::MAX;
+
+    fn words(&self) -> [u32; PIECE_WORDS] {
+        [self.first_row, self.rows, self.position, self.pages_at, self.output]
+    }
 }
+
+/// In a table, stands for the all-zero state before position 0.
+pub const NO_STATE: u32 = u32::MAX;
 
 /// The spans of one step, and the table that describes them to a device.
 ///
-/// The table holds each span's words, then each span's page list.
+/// The table holds each span's words, then any [coordinates](Self::set_coordinates) and
+/// [states](Self::set_states), then each span's page list.
 #[derive(Clone, Debug, Default)]
 pub struct Batch {
     spans: Vec<Span>,
     table: Vec<u32>,
     outputs: u32,
+    pub(crate) coordinates_at: Option<usize>,
+    pub(crate) states_at: Option<usize>,
 }
 
 impl Batch {
@@ -41,7 +56,7 @@ impl Batch {
         self.spans.clear();
         self.table.clear();
         self.table.resize(spans * PIECE_WORDS, 0);
-        self.outputs = 0;
+        (self.outputs, self.coordinates_at, self.states_at) = (0, None, None);
     }
 
     /// Adds a span of `rows` rows from `position` on, for the request that owns `pages`. `output`
@@ -63,11 +78,58 @@ impl Batch {
             pages_at: self.table.len() as u32,
             output: if output { self.outputs } else { Span::NO_OUTPUT },
         };
-        let words = [span.first_row, span.rows, span.position, span.pages_at, span.output];
-        self.table[self.spans.len() * PIECE_WORDS..][..PIECE_WORDS].copy_from_slice(&words);
+        self.table[self.spans.len() * PIECE_WORDS..][..PIECE_WORDS].copy_from_slice(&span.words());
         self.table.extend(pages);
         self.spans.push(span);
         self.outputs += u32::from(output);
+    }
+
+    /// Gives each row its coordinates in time, height and width, which the table holds as three
+    /// words a row. Call it after the last [`push`](Self::push). Rows that `coordinates` leaves out
+    /// get zeros.
+    pub fn set_coordinates(&mut self, coordinates: impl IntoIterator<Item = [u32; 3]>) {
+        let (end, each) = (self.table.len(), coordinates.into_iter().chain(repeat([0; 3])));
+        self.table.extend(each.take(self.rows()).flatten());
+        self.coordinates_at = Some(self.move_before_pages(end));
+    }
+
+    /// Says which recurrent states each span reads and writes. Call it after the last
+    /// [`push`](Self::push), with one access for each span. Otherwise the batch has no states.
+    ///
+    /// The table holds four words for each span: `from` or [`NO_STATE`], `to`, the table's index of
+    /// the span's first snapshot, and how many snapshots it has. A snapshot is two words, its
+    /// position and its state.
+    pub fn set_states<'a>(&mut self, accesses: impl Iterator<Item = &'a StateAccess> + Clone) {
+        if accesses.clone().count() != self.spans.len() {
+            return;
+        }
+        let end = self.table.len();
+        let mut next = self.pages_at() + self.spans.len() * STATE_WORDS;
+        for StateAccess { from, to, snapshots, .. } in accesses.clone() {
+            let from = from.map_or(NO_STATE, |from| from.0);
+            self.table.extend([from, to.0, next as u32, snapshots.len() as u32]);
+            next += snapshots.len() * SNAPSHOT_WORDS;
+        }
+        let snapshots = accesses.flat_map(|access| &access.snapshots);
+        self.table.extend(snapshots.flat_map(|it| [it.at.0, it.state.0]));
+        self.states_at = Some(self.move_before_pages(end));
+    }
+
+    /// Where the page lists start in the table.
+    fn pages_at(&self) -> usize {
+        self.spans.first().map_or(0, |span| span.pages_at as usize)
+    }
+
+    /// Moves the table's words from `start` on to just before the page lists, and returns where they
+    /// now start. They then keep their place while a decode step's page lists grow.
+    fn move_before_pages(&mut self, start: usize) -> usize {
+        let (at, count) = (self.pages_at(), self.table.len() - start);
+        self.table[at..].rotate_right(count);
+        for (span, words) in self.spans.iter_mut().zip(self.table.as_chunks_mut().0) {
+            span.pages_at += count as u32;
+            *words = span.words();
+        }
+        at
     }
 
     /// The spans, in the order of their rows.

@@ -3,8 +3,8 @@
 use crate::groups::{ExpertMatmul, Slack};
 use crate::slots::SlotDevice;
 use crate::{
-    Bytes, Counts, DeviceError, Dtype, Guards, KvShape, Lane, Lanes, Pages, Program, Queue, Result,
-    RowBuffer, Rows, Tensor, Tokens, Workspace,
+    Bytes, CacheSize, Counts, DeviceError, Dtype, Guards, KvShape, Lane, Lanes, Pages, Program,
+    Queue, Result, RowBuffer, Rows, Tensor, Tokens, Workspace,
 };
 
 /// A device's name, abilities and rough speed.
@@ -37,10 +37,10 @@ impl Info {
     }
 }
 
-/// A device's memory for keys and values.
+/// A device's memory for what requests keep between steps: keys and values, and recurrent states.
 pub trait KvCache: Send + Sync {
-    /// The shape and the number of pages that it was allocated with.
-    fn size(&self) -> (KvShape, Pages);
+    /// The size that it was allocated with.
+    fn size(&self) -> CacheSize;
 }
 
 /// A processor that runs models.
@@ -61,7 +61,8 @@ pub trait Device: Sized + Send + Sync + 'static {
     type Slab: Send + Sync;
     /// A short list of f32 weights, such as a norm's gains or rope's frequencies.
     type Vector: Send + Sync;
-    /// The keys and values of every attention layer, in pages, rounded to bf16.
+    /// The keys and values of every attention layer, in pages, rounded to bf16; and recurrent
+    /// states, in f32.
     type Cache: KvCache;
     /// Rows of hidden states, in f32.
     type Hidden: RowBuffer;
@@ -144,9 +145,9 @@ pub trait Device: Sized + Send + Sync + 'static {
     /// Loads a list of weights.
     fn vector(&self, values: &[f32]) -> Result<Self::Vector>;
 
-    /// Allocates a KV cache. Kernels must not assume that a page is clean: it may hold anything
-    /// when a request gets it, NaN included.
-    fn cache(&self, shape: KvShape, pages: Pages) -> Result<Self::Cache>;
+    /// Allocates a cache. Kernels must not assume that a page or a state is clean: it may hold
+    /// anything when a request gets it, NaN included.
+    fn cache(&self, size: CacheSize) -> Result<Self::Cache>;
 
     /// Allocates a buffer of hidden states, filled with zeros.
     fn hidden(&self, rows: Rows, width: usize) -> Result<Self::Hidden>;

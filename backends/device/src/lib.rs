@@ -8,7 +8,7 @@
 //! # The same answer
 //!
 //! A device whose [`Info::same_answer`] is set promises that each row's results depend, to the bit,
-//! only on that row's own inputs and its request's cached keys and values: not on the other rows,
+//! only on that row's own inputs and its request's cached keys, values and state: not on the other rows,
 //! their number, the lane, the number of threads, or which pages hold the cache.
 
 mod batch;
@@ -30,11 +30,12 @@ pub mod quantised;
 mod queue;
 mod shape;
 pub mod slots;
+mod states;
 mod step;
 mod tensor;
 mod weights;
 
-pub use batch::{Batch, Span};
+pub use batch::{Batch, NO_STATE, Span};
 pub use batching::Batching;
 pub use buffers::{Buffers, RowBuffer, RowBuffers};
 pub use counts::{Counts, Tally};
@@ -42,16 +43,19 @@ pub use device::{Device, Info, KvCache};
 pub use dtype::Dtype;
 pub use error::{DeviceError, Result};
 pub use guards::Guards;
-pub use laneway_core::plan::uploads::PIECE_WORDS;
+pub use laneway_core::plan::uploads::{COORDINATE_WORDS, PIECE_WORDS, SNAPSHOT_WORDS, STATE_WORDS};
 pub use laneway_core::{
-    Bytes, Draw, Drawn, Lane, Lanes, NoToken, Pages, Rows, Sampling, Token, Tokens,
+    Bytes, Draw, Drawn, Lane, Lanes, NoToken, Pages, Rows, Sampling, Snapshot, StateAccess,
+    StateId, Token, Tokens,
 };
-pub use op::{Activation, Op};
+pub use op::{Activation, Columns, Gate, Op};
 pub use program::{
-    ExpertsId, GatedId, HiddenId, MatrixId, OperandId, Program, ProgramBuilder, VectorId,
+    ExpertsId, GatedId, HiddenId, MatrixId, OperandId, Program, ProgramBuilder, StatePartId,
+    VectorId,
 };
 pub use queue::{Queue, Target};
-pub use shape::{ExpertShape, Heads, KvShape, Workspace};
+pub use shape::{Axes, CacheSize, DeltaHeads, ExpertShape, Heads, Indexer, KvShape, Workspace};
+pub use states::SpanStates;
 pub use step::{Sizes, Step};
 pub use tensor::Tensor;
 pub use weights::{WeightTables, Weights};

@@ -4,7 +4,9 @@ use std::fmt::{Debug, Display};
 use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use crate::{Buffers, DeviceError, ExpertShape, Heads, KvShape, Op, Result, check};
+use crate::{
+    Buffers, CacheSize, DeviceError, ExpertShape, Heads, Indexer, KvShape, Op, Pages, Result, check,
+};
 
 /// A checked list of [operations](Op), and the sizes of the buffers and weights that they name.
 ///
@@ -44,6 +46,7 @@ pub struct Program {
 struct Needs {
     heads: Option<Heads>,
     kv_layers: usize,
+    indexer: Option<Indexer>,
     experts: Option<ExpertShape>,
     expert_layers: usize,
     head: Option<(usize, usize)>,
@@ -97,6 +100,28 @@ impl Program {
         self.heads().filter(|_| layers > 0).map(|heads| KvShape { layers, heads })
     }
 
+    /// The indexer, if any attention is sparse.
+    pub fn indexer(&self) -> Option<Indexer> {
+        self.needs.indexer
+    }
+
+    /// How many f32 numbers one recurrent state has: the sum of the program's state parts.
+    pub fn state_numbers(&self) -> usize {
+        self.declared.state_parts.iter().sum()
+    }
+
+    /// Where `part` lies among a state's numbers. How those are arranged is the device's choice.
+    pub fn state_part(&self, part: StatePartId) -> Range<usize> {
+        let start = self.declared.state_parts[..part.0].iter().sum();
+        start..start + self.declared.state_parts[part.0]
+    }
+
+    /// The cache that the program needs for so many pages and recurrent states.
+    pub fn cache_size(&self, pages: Pages, states: usize) -> CacheSize {
+        let (kv, indexer) = (self.kv().unwrap_or_default(), self.indexer());
+        CacheSize { kv, indexer, pages, state_numbers: self.state_numbers(), states }
+    }
+
     /// The shape of the expert layers, if there are any.
     pub fn experts(&self) -> Option<ExpertShape> {
         self.needs.experts
@@ -142,6 +167,7 @@ pub struct ProgramBuilder {
     pub(crate) matrices: Vec<(usize, usize)>,
     pub(crate) gated: Vec<(usize, usize)>,
     pub(crate) experts: Vec<ExpertShape>,
+    state_parts: Vec<usize>,
 }
 
 /// The id of a buffer or weight that a [`ProgramBuilder`] has declared.
@@ -198,6 +224,8 @@ ids! {
     gated((usize, usize)) -> GatedId in gated;
     /// Declares one layer's experts, which all stay in device memory, with no expert cache.
     experts(ExpertShape) -> ExpertsId in experts;
+    /// Declares one operation's `size` numbers in each recurrent state.
+    state_part(usize) -> StatePartId in state_parts;
 }
 
 impl ProgramBuilder {
@@ -288,6 +316,13 @@ impl Checker<'_> {
         self.needs.kv_layers = self.needs.kv_layers.max(kv_layers);
         same_throughout(&mut self.needs.heads, heads)?;
         self.has_width(qkv, heads.qkv_width())
+    }
+
+    pub fn uses_indexer(&mut self, index: OperandId, indexer: Indexer, layer: usize) -> Result<()> {
+        indexer.check()?;
+        check::index("KV layer", layer, self.needs.kv_layers)?;
+        same_throughout(&mut self.needs.indexer, indexer)?;
+        self.has_width(index, indexer.width())
     }
 
     pub fn routes(&mut self, shape: ExpertShape) -> Result<()> {

@@ -5,9 +5,10 @@
 
 use std::ops::Range;
 
+use crate::states::check_states;
 use crate::{
-    Batch, Buffers, DeviceError, KvCache, Op, Program, Result, RowBuffer, Span, Target, Tokens,
-    WeightTables, Workspace, check,
+    Batch, Buffers, CacheSize, DeviceError, KvCache, Op, Program, Result, RowBuffer, Span, Target,
+    Tokens, WeightTables, Workspace, check,
 };
 
 /// The sizes of a step.
@@ -25,6 +26,12 @@ pub struct Sizes {
     pub decodes: usize,
     /// The most pages that a span of one row attends to.
     pub decode_pages: usize,
+    /// Where the rows' [coordinates](Batch::set_coordinates) start in the table, if it has them.
+    pub coordinates_at: Option<usize>,
+    /// Where the spans' [states](Batch::set_states) start in the table, if it has them.
+    pub states_at: Option<usize>,
+    /// The highest id of a recurrent state that the step uses.
+    pub last_state: usize,
 }
 
 /// What the host knows of a queue's current step. It allocates nothing after [`new`](Self::new).
@@ -42,6 +49,8 @@ pub struct Step {
     unsent: usize,
     /// Each row's token id, once it has been uploaded.
     ids: Vec<Option<u32>>,
+    /// Scratch memory for checking the step's states.
+    written_states: Vec<u32>,
     /// Whether the queue holds routes for this step's rows. The queue sets it.
     pub routed: bool,
     /// How many logits are waiting for the host to take them. The queue sets it.
@@ -62,6 +71,7 @@ impl Step {
             sent: check::reserved("a step's table", workspace.table_words)?,
             unsent: 0,
             ids: check::reserved("token ids", workspace.rows.get())?,
+            written_states: check::reserved("a step's states", workspace.table_words)?,
             routed: false,
             logits: 0,
         })
@@ -70,7 +80,11 @@ impl Step {
     /// Starts a step, if it is within the workspace and each span lists enough pages.
     pub fn begin(&mut self, batch: &Batch) -> Result<()> {
         self.end();
-        let sizes = self.measure(batch)?;
+        let mut sizes = self.measure(batch)?;
+        if let Some(at) = sizes.states_at {
+            let written = &mut self.written_states;
+            sizes.last_state = check_states(batch.spans(), batch.table(), at, written)?;
+        }
         self.spans.extend(batch.spans());
         self.table.extend(batch.table());
         self.sent.resize(self.table.len(), false);
@@ -142,25 +156,32 @@ impl Step {
         hold_rows("a buffer of hidden states", &buffers.hidden, sizes.rows, &widths.hidden)?;
         hold_rows("a buffer of operands", &buffers.operands, sizes.rows, &widths.operands)?;
 
+        let no_cache = || DeviceError::BadArguments("there is no KV cache".into());
+        let cache_size = || cache.map(KvCache::size).ok_or_else(no_cache);
         for op in ops {
             match *op {
                 Op::Embed { table, .. } => {
                     self.has_ids(program.declared.matrices[table.index()].0)?
                 }
-                Op::Logits { .. } => self.has_table()?,
-                Op::RopeAndCache { heads, kv_layer, .. }
-                | Op::Attention { heads, kv_layer, .. } => {
-                    let no_cache = || DeviceError::BadArguments("there is no KV cache".into());
-                    let (shape, pages) = cache.ok_or_else(no_cache)?.size();
-                    check::that(shape.heads == heads, || {
-                        format!("the KV cache is for {:?}, not {heads:?}", shape.heads)
+                Op::Logits { .. } | Op::BareLogits { .. } => self.has_table()?,
+                Op::RopeAndCache { axes, kv_layer, .. } | Op::CacheIndex { axes, kv_layer, .. } => {
+                    check::that(axes.is_none() || sizes.coordinates_at.is_some(), || {
+                        "the batch has no coordinates".into()
                     })?;
-                    check::index("KV layer", kv_layer, shape.layers)?;
-                    check::index("page", sizes.last_page, pages.get())?;
-                    self.has_table()?;
+                    self.has_pages(program, cache_size()?, kv_layer)?;
+                }
+                Op::Attention { kv_layer, .. } | Op::SparseAttention { kv_layer, .. } => {
+                    self.has_pages(program, cache_size()?, kv_layer)?;
                     if let Op::Attention { length: Some(length), .. } = *op {
-                        self.reaches(length, pages.get())?;
+                        self.reaches(length, cache_size()?.pages.get())?;
                     }
+                }
+                Op::Convolve { .. } | Op::DeltaRule { .. } => {
+                    let CacheSize { state_numbers, states, .. } = cache_size()?;
+                    check::that(sizes.states_at.is_some(), || "the batch has no states".into())?;
+                    check::equal("the size of a state", state_numbers, program.state_numbers())?;
+                    check::index("state", sizes.last_state, states)?;
+                    self.has_table()?;
                 }
                 _ => {}
             }
@@ -183,6 +204,16 @@ impl Step {
         check::that(self.unsent == 0, || {
             format!("{} words of the table have not been uploaded", self.unsent)
         })
+    }
+
+    /// Checks that a cache of `size` suits `program`, and has `kv_layer` of the step's pages.
+    fn has_pages(&self, program: &Program, size: CacheSize, kv_layer: usize) -> Result<()> {
+        let found = (size.kv.heads, size.indexer);
+        let wanted = (program.heads().unwrap_or_default(), program.indexer());
+        check::that(found == wanted, || format!("the KV cache is for {found:?}, not {wanted:?}"))?;
+        check::index("KV layer", kv_layer, size.kv.layers)?;
+        check::index("page", self.sizes()?.last_page, size.pages.get())?;
+        self.has_table()
     }
 
     fn has_ids(&self, vocabulary: usize) -> Result<()> {
@@ -225,7 +256,9 @@ impl Step {
                 format!("the step has {count} {what}; the queue takes {most}")
             })?;
         }
-        let mut sizes = Sizes { rows, spans, outputs, ..Sizes::default() };
+        let Batch { coordinates_at, states_at, .. } = *batch;
+        let mut sizes =
+            Sizes { rows, spans, outputs, coordinates_at, states_at, ..Sizes::default() };
         for (span, list) in page_lists(batch.spans(), batch.table()) {
             check::that(span.rows > 0, || "a span has no rows".into())?;
             let pages = self.pages_for(span.position as usize + span.rows as usize, list)?;
@@ -280,8 +313,15 @@ mod tests {
     #[test]
     fn a_mixed_step_is_measured() {
         let (step, _) = begin(&[(62, 3, &[4, 1, 99]), (128, 1, &[0, 7, 2])]).unwrap();
-        let sizes =
-            Sizes { rows: 4, spans: 2, outputs: 2, last_page: 7, decodes: 1, decode_pages: 3 };
+        let sizes = Sizes {
+            rows: 4,
+            spans: 2,
+            outputs: 2,
+            last_page: 7,
+            decodes: 1,
+            decode_pages: 3,
+            ..Sizes::default()
+        };
         assert_eq!(step.sizes(), Ok(sizes));
     }
 

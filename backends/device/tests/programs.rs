@@ -21,7 +21,7 @@ fn sound(it: &mut ProgramBuilder) -> Vec<Op> {
         Op::Bias { x, bias: gains, activation: Activation::Gelu },
         Op::BiasAdd { bias: gains, sum },
         Op::NormHeads { qkv, heads, query_gains: head_gains, key_gains: head_gains, epsilon },
-        Op::RopeAndCache { qkv, heads, frequencies, kv_layer: 2 },
+        Op::RopeAndCache { qkv, heads, frequencies, axes: None, kv_layer: 2 },
         Op::Attention { qkv, heads, kv_layer: 0, scale, length: None, out: x },
         Op::Gated { x, weights: it.gated((48, 24)), out: qkv },
         Op::MatmulAdd { x: qkv, weights: down, scale, sum },

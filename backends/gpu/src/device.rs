@@ -9,7 +9,7 @@ use laneway_device::groups::{ExpertMatmul, Slack};
 use laneway_device::host::HostCores;
 use laneway_device::slots::SlotDevice;
 use laneway_device::{
-    Bytes, Counts, Device, DeviceError, Dtype, Guards, Info, KvShape, Lane, Lanes, Pages, Program,
+    Bytes, CacheSize, Counts, Device, DeviceError, Dtype, Guards, Info, Lane, Lanes, Program,
     Result, Rows, Tensor, Tokens, Workspace,
 };
 use laneway_kernels::{HEAD_SIZES, MOST_EXPERTS, MOST_ROUTES, PAGE};
@@ -201,8 +201,8 @@ impl<D: Driver> Device for Gpu<D> {
         Vector::new(&self.context, values)
     }
 
-    fn cache(&self, shape: KvShape, pages: Pages) -> Result<Cache> {
-        Cache::new(&self.context, shape, pages)
+    fn cache(&self, size: CacheSize) -> Result<Cache> {
+        Cache::new(&self.context, size)
     }
 
     fn hidden(&self, rows: Rows, width: usize) -> Result<Hidden> {

@@ -3,7 +3,7 @@
 use std::cmp::Ordering;
 
 use crate::plan::lending::Lending;
-use crate::{Bytes, Encoder, Pages, Rows, Tokens};
+use crate::{Bytes, Encoder, Pages, Recurrence, Rows, Tokens};
 
 /// Whether a read (prefill) step and a decode step can be in flight together.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -33,6 +33,23 @@ impl Stage {
     }
 }
 
+/// A table that stays on the host, from which one layer takes a row for each of a step's rows.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Lookup {
+    /// The layer that takes the rows.
+    pub layer: u32,
+    /// How much is uploaded for each of a step's rows.
+    pub row: Bytes,
+}
+
+impl Lookup {
+    /// A table of which `layer` takes `row` bytes for each of a step's rows.
+    pub fn new(layer: u32, row: Bytes) -> Self {
+        Self { layer, row }
+    }
+}
+
 /// A back end's sizes and abilities.
 ///
 /// [`Capabilities::new`] declares the simplest back end: it runs one step at a time, through all
@@ -53,6 +70,8 @@ pub struct Capabilities {
     pub pages: Pages,
     /// How many positions a page holds.
     pub page_size: Tokens,
+    /// The model's recurrent state, if some of its layers keep that instead of keys and values.
+    pub recurrence: Option<Recurrence>,
     /// The most rows in a read (prefill) step. For decode steps, see [`Self::decode_rows`].
     pub max_rows: Rows,
     /// The most [guesses](crate::Piece#structfield.guesses) that one stream may add to a decode
@@ -88,6 +107,12 @@ pub struct Capabilities {
     pub needs_content: bool,
     /// Whether all of a picture's rows must be in one step.
     pub whole_pictures: bool,
+    /// Whether each row has [coordinates](crate::Request::coordinates) in its step's table, as
+    /// multimodal rope needs.
+    pub coordinates: bool,
+    /// The tables whose rows go up through the ring with each step, such as one of n-grams.
+    #[setters(into)]
+    pub lookups: Vec<Lookup>,
     /// A step with at least this many rows uploads every expert that the device's cache lacks, and
     /// not just those that its rows are routed to.
     pub stream_all_from: Rows,
@@ -103,6 +128,7 @@ impl Capabilities {
             slots: 1,
             pages: Pages(context.0.div_ceil(page_size.0)),
             page_size,
+            recurrence: None,
             max_rows: Rows(8192),
             max_guesses: 0,
             stages: vec![Stage::new(1)],
@@ -117,6 +143,8 @@ impl Capabilities {
             encoder: None,
             needs_content: false,
             whole_pictures: false,
+            coordinates: false,
+            lookups: Vec::new(),
             stream_all_from: Rows(1024),
         }
     }
@@ -124,6 +152,16 @@ impl Capabilities {
     /// How many layers the model has.
     pub fn layers(&self) -> u32 {
         self.stages.iter().fold(0, |layers, stage| layers.saturating_add(stage.layers))
+    }
+
+    /// The [`lookups`](Self#structfield.lookups) of the layers that `stage` holds, each with its
+    /// index.
+    pub fn lookups_of(&self, stage: usize) -> impl Iterator<Item = (usize, &Lookup)> {
+        let before = |stage| self.stages.iter().take(stage).map(|it| it.layers).sum::<u32>();
+        self.lookups
+            .iter()
+            .enumerate()
+            .filter(move |(_, lookup)| (before(stage)..before(stage + 1)).contains(&lookup.layer))
     }
 
     /// How many positions the whole pool holds.
@@ -176,6 +214,7 @@ impl Capabilities {
             ("slots", self.slots.into()),
             ("pages", self.pages.0.into()),
             ("page_size", self.page_size.0.into()),
+            ("recurrence.states", self.recurrence.map_or(1, |it| it.states.into())),
             ("max_rows", self.max_rows.0.into()),
             ("layers", self.stages.iter().map(|stage| stage.layers).min().unwrap_or(0).into()),
             ("batch_groups", self.batch_groups.into()),

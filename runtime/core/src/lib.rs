@@ -10,6 +10,7 @@
 
 mod capabilities;
 mod constraint;
+mod coordinates;
 mod cost;
 mod encoder;
 mod ending;
@@ -23,6 +24,7 @@ pub mod plan;
 mod policy;
 mod positions;
 mod receipt;
+mod recurrence;
 mod reply_format;
 mod request;
 mod sampler;
@@ -37,7 +39,7 @@ pub mod unicode;
 mod units;
 mod view;
 
-pub use capabilities::{Capabilities, Lanes, Stage};
+pub use capabilities::{Capabilities, Lanes, Lookup, Stage};
 pub use constraint::{Constraint, ConstraintError, SharedConstraint};
 pub use cost::{CostModel, LinearCosts, Supply, Work};
 pub use encoder::{Encoder, EncoderPart, Encoding};
@@ -51,6 +53,7 @@ pub use policy::{
 };
 pub use positions::positions;
 pub use receipt::Receipt;
+pub use recurrence::{Recurrence, Snapshot, StateAccess};
 pub use reply_format::{ReplyFormat, ToolReader};
 pub use request::{Request, Sampled, Token};
 pub use sampler::{Draw, Drawn, Sampler};
@@ -59,5 +62,7 @@ pub use scheduler::{Change, Order, Scheduler, Settings, ZeroCapacity};
 pub use scoring::Scoring;
 pub use split_mix::SplitMix;
 pub use step::{Lane, Piece, ScoredRow, Staging, Step};
-pub use units::{Bytes, PageId, Pages, RequestId, Rows, SlotId, StepId, Time, TokenId, Tokens};
+pub use units::{
+    Bytes, PageId, Pages, RequestId, Rows, SlotId, StateId, StepId, Time, TokenId, Tokens,
+};
 pub use view::{Draft, Job, Memory, Phase, View};

@@ -1,5 +1,6 @@
 //! The rows of a prompt that come from pictures.
 
+use std::num::NonZeroU32;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -14,6 +15,11 @@ pub struct Picture {
     pub at: Tokens,
     /// How many rows the picture takes.
     pub rows: Rows,
+    /// How many of the rows lie side by side in the picture, for a model with
+    /// [coordinates](crate::Request::coordinates). The rows then run through the picture line by
+    /// line. Without it, they are placed like text.
+    #[setters(generate)]
+    pub columns: Option<NonZeroU32>,
     /// A strong hash of the content. The caches treat pictures with equal hashes as the same
     /// picture.
     pub hash: [u8; 32],
@@ -28,7 +34,7 @@ pub struct Picture {
 impl Picture {
     /// A picture of `rows` rows that starts at position `at`.
     pub fn new(at: Tokens, rows: Rows, hash: [u8; 32]) -> Self {
-        Self { at, rows, hash, content: None, receipt: Receipt::default() }
+        Self { at, rows, columns: None, hash, content: None, receipt: Receipt::default() }
     }
 
     /// The positions that the picture takes in the prompt.

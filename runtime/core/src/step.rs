@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use crate::encoder::TileRows;
 use crate::{
-    Encoding, PageId, PictureContent, Request, RequestId, Rows, SlotId, StepId, TokenId, Tokens,
-    Work,
+    Encoding, PageId, PictureContent, Request, RequestId, Rows, SlotId, StateAccess, StepId,
+    TokenId, Tokens, Work,
 };
 
 /// One of the two queues of work on a device.
@@ -143,6 +143,9 @@ pub struct Piece {
     pub positions: Range<Tokens>,
     /// The request's KV pages, in order of position. They reach at least to the last row.
     pub pages: Arc<Vec<PageId>>,
+    /// The recurrent states that the rows read and write. Set exactly when the back end declares a
+    /// [`Recurrence`](crate::Recurrence) and the step runs some layers.
+    pub state: Option<StateAccess>,
     /// Where the piece's first row lies in the step's hidden buffer, if the step has one.
     pub hidden_at: Rows,
     /// Whether these are a stream's rows, as opposed to part of a read.

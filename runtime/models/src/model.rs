@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use laneway_core::{Bytes, TokenId};
-use laneway_device::{Device, DeviceError, KvShape, Program};
+use laneway_device::Device;
 
 use crate::placement::{Placement, Placer};
 use crate::weights::{Report, StageWeights};
@@ -90,11 +90,6 @@ impl<D: Device> Model<D> {
     pub(crate) fn placement(&self) -> &Placement {
         &self.0.placement
     }
-}
-
-/// The shape of the KV cache that `program` uses.
-pub(crate) fn kv_shape(program: &Program) -> Result<KvShape, DeviceError> {
-    program.kv().ok_or_else(|| DeviceError::BadArguments("the model has no attention".into()))
 }
 
 impl<D: Device> Clone for Model<D> {

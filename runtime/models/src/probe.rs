@@ -5,7 +5,6 @@ use laneway_device::{Batch, Device, Lane, PIECE_WORDS, Workspace};
 
 use crate::error::{ModelError, Result};
 use crate::forward::Forward;
-use crate::model::kv_shape;
 use crate::offload::ExpertCache;
 use crate::{Limits, Model};
 
@@ -65,7 +64,7 @@ impl<D: Device> Model<D> {
             read: Forward::new(self, Lane::Read, &workspace(chunk))?,
             decode: Forward::new(self, Lane::Decode, &workspace(Rows(sequences)))?,
             slot: device.pinned(Bytes::of(size_of::<u32>() * table_words.max(chunk.get())))?,
-            cache: device.cache(kv_shape(self.placement().program())?, Pages(pages))?,
+            cache: device.cache(self.placement().program().cache_size(Pages(pages), 0))?,
             pages: every_other(1).chain(every_other(0)).collect(),
             page_size,
             context,

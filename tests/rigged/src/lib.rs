@@ -6,9 +6,9 @@ use std::sync::Arc;
 use laneway_device::groups::{ExpertMatmul, Slack};
 use laneway_device::slots::{ExpertSource, Placed, RowRoom, SlotDevice, SlotQueue};
 use laneway_device::{
-    Batch, Bytes, Counts, Device, DeviceError, Draw, Drawn, Dtype, ExpertShape, Guards, Info,
-    KvShape, Lane, Op, Pages, Program, Queue, Result, RowBuffer, RowBuffers, Rows, Target, Tensor,
-    Weights, Workspace, check,
+    Batch, Bytes, CacheSize, Counts, Device, DeviceError, Draw, Drawn, Dtype, ExpertShape, Guards,
+    Info, KvShape, Lane, Op, Pages, Program, Queue, Result, RowBuffer, RowBuffers, Rows, Target,
+    Tensor, Weights, Workspace, check,
 };
 use parking_lot::Mutex;
 
@@ -275,10 +275,10 @@ impl<D: Device> Device for Rigged<D> {
         self.inner.vector(&values)
     }
 
-    fn cache(&self, shape: KvShape, pages: Pages) -> Result<D::Cache> {
-        let (width, page) = (shape.heads.kv_width(), self.info.page_size.get());
-        self.allocate("cache", product([4, shape.layers, width, pages.get(), page]))?;
-        self.inner.cache(shape, pages)
+    fn cache(&self, size: CacheSize) -> Result<D::Cache> {
+        let (width, page) = (size.kv.heads.kv_width(), self.info.page_size.get());
+        self.allocate("cache", product([4, size.kv.layers, width, size.pages.get(), page]))?;
+        self.inner.cache(size)
     }
 
     fn hidden(&self, rows: Rows, width: usize) -> Result<D::Hidden> {

@@ -3,7 +3,7 @@
 use super::harness::Harness;
 use super::outcome::{Fault, Verdict, require};
 use super::products;
-use crate::{Bytes, Device, DeviceError, KvShape, Lane, Pages, Result, Rows, Workspace};
+use crate::{Bytes, CacheSize, Device, DeviceError, KvShape, Lane, Pages, Result, Rows, Workspace};
 
 pub fn check<D: Device>(harness: &mut Harness<D>) -> Verdict {
     // This first matmul makes the harness open the queues with which it fills and reads operands.
@@ -17,7 +17,7 @@ pub fn check<D: Device>(harness: &mut Harness<D>) -> Verdict {
         failed("huge operands", device.operand(rows, width))?;
     }
     let deep = KvShape { layers: 1 << 24, ..harness.shape.kv() };
-    failed("a huge cache", device.cache(deep, Pages::MAX))?;
+    failed("a huge cache", device.cache(CacheSize::paged(deep, Pages::MAX)))?;
     require(device.allocations() == before, || "a failed allocation was counted".into())?;
 
     let workspace = Workspace { table_words: 1 << 56, ..harness.workspace };

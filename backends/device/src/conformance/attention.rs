@@ -46,7 +46,13 @@ impl<D: Device> Attender<D> {
         let (scale, frequencies) =
             (2.0 / (heads.size as f32).sqrt(), harness.vector_of(frequencies));
         for kv_layer in 0..kv.layers {
-            harness.builder.section([Op::RopeAndCache { qkv, heads, frequencies, kv_layer }]);
+            harness.builder.section([Op::RopeAndCache {
+                qkv,
+                heads,
+                frequencies,
+                axes: None,
+                kv_layer,
+            }]);
         }
         for (kv_layer, length) in attentions {
             harness.builder.section([Op::Attention { qkv, heads, kv_layer, scale, length, out }]);

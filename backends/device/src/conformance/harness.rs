@@ -248,7 +248,10 @@ impl<'a, D: Device> Harness<'a, D> {
         })?;
         loads.into_iter().try_for_each(|load| load(self.device, &mut weights))?;
         let pages = Pages::of(requests * self.pages_each());
-        let cache = program.kv().map(|kv| self.device.cache(kv, pages)).transpose()?;
+        let cache = program
+            .kv()
+            .map(|kv| self.device.cache(crate::CacheSize::paged(kv, pages)))
+            .transpose()?;
         Ok(Arc::new(Loaded { program, weights, cache, contents }))
     }
 

@@ -54,7 +54,7 @@ impl Shape {
                 norm,
                 Op::Matmul { x, weights: project, out: qkv },
                 Op::NormHeads { qkv, heads, query_gains, key_gains, epsilon },
-                Op::RopeAndCache { qkv, heads, frequencies, kv_layer },
+                Op::RopeAndCache { qkv, heads, frequencies, axes: None, kv_layer },
                 Op::Attention { qkv, heads, kv_layer, scale: sharpness, length: None, out },
                 Op::MatmulAdd { x: out, weights: output, scale, sum },
                 norm,

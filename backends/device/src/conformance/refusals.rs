@@ -10,8 +10,8 @@ use super::harness::{CONTEXT, Harness, ROWS, SPANS};
 use super::model::{self, HIDDEN};
 use super::outcome::{Fault, Verdict};
 use crate::{
-    Batch, Bytes, Device, DeviceError, Heads, KvShape, Op, OperandId, Pages, Queue, Result, Rows,
-    Target, Tokens, Weights,
+    Batch, Bytes, CacheSize, Device, DeviceError, Heads, KvShape, Op, OperandId, Pages, Queue,
+    Result, Rows, Target, Tokens, Weights,
 };
 
 /// Fails unless `outcome` is a `BadArguments` error. `what` describes the call in the report.
@@ -148,12 +148,14 @@ fn kv_cache<D: Device>(harness: &mut Harness<D>) -> Verdict {
     let (kv_layer, scale) = (1, 1.0);
     let attend = |length| Op::Attention { qkv, heads, kv_layer, scale, length, out };
     let over = |length| attend(Some(Tokens::of(length)));
-    let rope = Op::RopeAndCache { qkv, heads, frequencies, kv_layer };
+    let rope = Op::RopeAndCache { qkv, heads, frequencies, axes: None, kv_layer };
     let [rope, causal, one_position, two_pages, too_far] =
         [rope, attend(None), over(1), over(page + 1), over(CONTEXT + 1)]
             .map(|op| harness.builder.section([op]));
     let (mut case, one) = (harness.load()?, harness.span(1));
-    let cache = |layers, heads| harness.device.cache(KvShape { layers, heads }, Pages::of(pages));
+    let cache = |layers, heads| {
+        harness.device.cache(CacheSize::paged(KvShape { layers, heads }, Pages::of(pages)))
+    };
     let (right, shallow) = (cache(2, heads)?, cache(1, heads)?);
     let wide = cache(2, Heads { query: 2 * heads.query, kv: 2 * heads.kv, ..heads })?;
 

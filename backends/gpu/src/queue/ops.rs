@@ -130,7 +130,7 @@ impl GpuQueue {
                     let (out, _, out_stride) = buffers[out].layout(gpu)?;
                     launcher.launch(rows, SigmoidGateArgs { x, weights, out, x_stride, out_stride })
                 }
-                Op::RopeAndCache { qkv, heads, frequencies, kv_layer } => {
+                Op::RopeAndCache { qkv, heads, frequencies, axes: None, kv_layer } => {
                     let arguments = RopeAndCacheArgs {
                         table,
                         spans: sizes.spans as i32,

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use laneway_device::{Heads, KvCache, KvShape, Pages, Result};
+use laneway_device::{CacheSize, Heads, KvCache, KvShape, Pages, Result};
 use laneway_kernels::PAGE;
 
 use super::Memory;
@@ -14,8 +14,9 @@ pub struct Cache<M = Buffer> {
     /// Each buffer holds `per_buffer` whole layers, except that the last may hold fewer.
     buffers: Vec<M>,
     per_buffer: usize,
-    shape: KvShape,
-    pages: Pages,
+    /// The recurrent states, one after another, if there are any.
+    states: Option<M>,
+    size: CacheSize,
 }
 
 /// The bytes of one layer's keys and values in a cache of `pages`.
@@ -25,15 +26,17 @@ fn layer_size(heads: Heads, pages: Pages) -> usize {
 
 impl<M: Memory> Cache<M> {
     /// Allocates a cache.
-    pub fn new(context: &Arc<M::Context>, shape: KvShape, pages: Pages) -> Result<Self> {
-        let KvShape { layers, heads } = shape;
-        let size = layer_size(heads, pages);
-        let per_buffer = (M::largest(context) / size.max(1)).max(1);
+    pub fn new(context: &Arc<M::Context>, size: CacheSize) -> Result<Self> {
+        let CacheSize { kv: KvShape { layers, heads }, pages, state_numbers, states, .. } = size;
+        let layer = layer_size(heads, pages);
+        let per_buffer = (M::largest(context) / layer.max(1)).max(1);
         let buffer = |first: usize| {
-            M::sparse(context, "the KV cache", &[per_buffer.min(layers - first), size])
+            M::sparse(context, "the KV cache", &[per_buffer.min(layers - first), layer])
         };
         let buffers = (0..layers).step_by(per_buffer).map(buffer).collect::<Result<_>>()?;
-        Ok(Self { buffers, per_buffer, shape, pages })
+        let states = (state_numbers > 0 && states > 0)
+            .then(|| M::sparse(context, "recurrent states", &[states, state_numbers, 4]));
+        Ok(Self { buffers, per_buffer, states: states.transpose()?, size })
     }
 
     /// The most pages that a cache can have. The limit is that a layer must lie in one allocation.
@@ -44,13 +47,18 @@ impl<M: Memory> Cache<M> {
     /// The address of a layer's keys and values. Panics if the cache has no such layer.
     pub fn layer(&self, context: &M::Context, layer: usize) -> Result<M::Address> {
         let (buffer, index) = (&self.buffers[layer / self.per_buffer], layer % self.per_buffer);
-        buffer.locate(context, index * layer_size(self.shape.heads, self.pages))
+        buffer.locate(context, index * layer_size(self.size.kv.heads, self.size.pages))
+    }
+
+    /// The address of number `at` of the first recurrent state. Panics if the cache has no states.
+    pub fn states(&self, context: &M::Context, at: usize) -> Result<M::Address> {
+        self.states.as_ref().expect("the step has checked its states").locate(context, 4 * at)
     }
 }
 
 impl<M: Memory> KvCache for Cache<M> {
-    fn size(&self) -> (KvShape, Pages) {
-        (self.shape, self.pages)
+    fn size(&self) -> CacheSize {
+        self.size
     }
 }
 
@@ -101,7 +109,8 @@ mod tests {
     fn granites_context_of_6_gib_is_cut_between_layers() {
         let (heads, next) = (Heads { query: 16, kv: 8, size: 64 }, Arc::default());
         let shape = KvShape { layers: 24, heads };
-        let cache = Cache::<Stretch>::new(&next, shape, Pages(131_072 / 64)).unwrap();
+        let cache =
+            Cache::<Stretch>::new(&next, CacheSize::paged(shape, Pages(131_072 / 64))).unwrap();
         assert_eq!(next.get(), 6 * GIB);
         for layer in 0..24 {
             let (start, end) = cache.layer(&next, layer).unwrap();
@@ -109,7 +118,7 @@ mod tests {
         }
 
         let most = Cache::<Stretch>::most_pages(&next, shape);
-        assert!(Cache::<Stretch>::new(&next, shape, most).is_ok());
-        assert!(Cache::<Stretch>::new(&next, shape, most + Pages(1)).is_err());
+        assert!(Cache::<Stretch>::new(&next, CacheSize::paged(shape, most)).is_ok());
+        assert!(Cache::<Stretch>::new(&next, CacheSize::paged(shape, most + Pages(1))).is_err());
     }
 }

@@ -5,8 +5,8 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use laneway_device::groups::{ExpertMatmul, Slack};
 use laneway_device::{
-    Batching, Bytes, Counts, Device, DeviceError, Guards, Info, KvShape, Lane, Lanes, Pages,
-    Program, Result, Rows, Tensor, Tokens, Workspace, check,
+    Batching, Bytes, CacheSize, Counts, Device, DeviceError, Guards, Info, KvShape, Lane, Lanes,
+    Pages, Program, Result, Rows, Tensor, Tokens, Workspace, check,
 };
 
 use super::driver::Context;
@@ -118,8 +118,8 @@ impl Device for Sycl {
         Vector::new(&self.context, values)
     }
 
-    fn cache(&self, shape: KvShape, pages: Pages) -> Result<Cache> {
-        Cache::new(&self.context, shape, pages)
+    fn cache(&self, size: CacheSize) -> Result<Cache> {
+        Cache::new(&self.context, size)
     }
 
     fn hidden(&self, rows: Rows, width: usize) -> Result<Hidden> {

@@ -80,7 +80,7 @@ impl Keyer {
             let past = pictures.partition_point(|picture| picture.positions().end <= start);
             let begun = pictures[past..].iter().take_while(|picture| picture.at < positions.end);
             let pictures: Vec<_> =
-                begun.map(|picture| (picture.positions(), picture.hash)).collect();
+                begun.map(|picture| (picture.positions(), picture.columns, picture.hash)).collect();
 
             // A page's key must be the same whether its ids come from the prompt, the answer or
             // both, since this turn's answer is part of the next turn's prompt.

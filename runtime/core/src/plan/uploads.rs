@@ -7,7 +7,7 @@
 
 use std::ops::Range;
 
-use crate::{Bytes, Capabilities, Rows, Step, Tokens};
+use crate::{Bytes, Capabilities, Piece, Rows, Step, Tokens};
 
 /// How many slots an upload ring has.
 pub const RING_SLOTS: usize = 4;
@@ -22,6 +22,15 @@ pub const TABLE_RUN: usize = 16 << 10;
 /// How many words describe one piece, or one guess, in a step's table. The pieces' page lists come
 /// after all of these.
 pub const PIECE_WORDS: usize = 5;
+
+/// How many words of a step's table say which recurrent states one piece reads and writes.
+pub const STATE_WORDS: usize = 4;
+
+/// How many words of a step's table describe one snapshot.
+pub const SNAPSHOT_WORDS: usize = 2;
+
+/// How many words of a step's table hold one row's coordinates.
+pub const COORDINATE_WORDS: usize = 3;
 
 /// The size of a token id, and of each word of a table.
 const WORD: u64 = 4;
@@ -44,6 +53,13 @@ pub enum Upload {
     },
     /// The pixels that one of the encoder's parts takes in.
     Pixels(Bytes),
+    /// What a table on the host holds for consecutive rows of the step.
+    Lookup {
+        /// The table's index among [`Capabilities::lookups`](Capabilities#structfield.lookups).
+        lookup: usize,
+        /// The rows' indices among all of the step's rows.
+        rows: Range<usize>,
+    },
 }
 
 impl Upload {
@@ -53,6 +69,9 @@ impl Upload {
             Self::Ids(rows) => Bytes(WORD * u64::from(rows.0)),
             Self::Table(words) => Bytes(WORD * words.len() as u64),
             Self::Pixels(size) => *size,
+            Self::Lookup { lookup, rows } => {
+                Bytes(capabilities.lookups[*lookup].row.0.saturating_mul(rows.len() as u64))
+            }
             Self::Picture { positions, .. } => {
                 let (row, rows) = (capabilities.picture_row, positions.end - positions.start);
                 Bytes(row.unwrap_or_default().0.saturating_mul(rows.0.into()))
@@ -66,14 +85,20 @@ pub fn run_rows(row: Bytes) -> Rows {
     Rows((PICTURE_RUN.0 / row.0.max(1)).max(1) as u32)
 }
 
+fn largest_run(row: Bytes, rows: Rows) -> Bytes {
+    Bytes(row.0.saturating_mul(run_rows(row).min(rows).0.into()))
+}
+
 /// The largest upload that any step can send to `stage`, with or without pictures.
 pub fn largest(capabilities: &Capabilities, stage: usize, pictures: bool) -> Bytes {
     let chunk = capabilities.largest_chunk();
-    let ids = Bytes(WORD * u64::from(chunk.0.max(capabilities.slots)));
-    let text = ids.max(Bytes(WORD * TABLE_RUN as u64));
+    let tallest = chunk.max(Rows(capabilities.slots));
+    let ids = Bytes(WORD * u64::from(tallest.0));
+    let lookups = capabilities.lookups_of(stage).map(|(_, it)| largest_run(it.row, tallest));
+    let text = lookups.fold(ids.max(Bytes(WORD * TABLE_RUN as u64)), Bytes::max);
     match capabilities.picture_row {
         Some(row) if pictures && stage == 0 => {
-            let run = Bytes(row.0.saturating_mul(run_rows(row).min(chunk).0.into()));
+            let run = largest_run(row, chunk);
             let parts = capabilities.encoder.iter().flat_map(|encoder| &encoder.parts);
             parts.map(|part| part.pixels).fold(text.max(run), Bytes::max)
         }
@@ -95,11 +120,14 @@ pub fn of(step: &Step, capabilities: &Capabilities, stage: usize) -> Vec<Upload>
             .map(Upload::Pixels)
             .collect();
     }
-    let pages = step.pieces.iter().map(|piece| piece.pages_in_use(capabilities.page_size).len());
-    let spans: usize = step.pieces.iter().map(|piece| 1 + piece.guesses.len()).sum();
-    let words = spans * PIECE_WORDS + pages.sum::<usize>();
-    let table = runs(0..words, TABLE_RUN).map(Upload::Table);
+    let table = runs(0..table_words(step, capabilities), TABLE_RUN).map(Upload::Table);
     let mut uploads: Vec<_> = table.collect();
+    for (lookup, it) in capabilities.lookups_of(stage) {
+        if step.layers.contains(&it.layer) {
+            let runs = runs(0..step.rows().get(), run_rows(it.row).get());
+            uploads.extend(runs.map(|rows| Upload::Lookup { lookup, rows }));
+        }
+    }
     if stage > 0 || step.layers.start > 0 {
         return uploads;
     }
@@ -116,6 +144,17 @@ pub fn of(step: &Step, capabilities: &Capabilities, stage: usize) -> Vec<Upload>
         }
     }
     uploads
+}
+
+fn table_words(step: &Step, capabilities: &Capabilities) -> usize {
+    let of_piece = |piece: &Piece| {
+        let state = piece.state.as_ref();
+        (1 + piece.guesses.len()) * PIECE_WORDS
+            + piece.pages_in_use(capabilities.page_size).len()
+            + state.map_or(0, |it| STATE_WORDS + it.snapshots.len() * SNAPSHOT_WORDS)
+    };
+    let placed_rows = if capabilities.coordinates { step.rows().get() } else { 0 };
+    step.pieces.iter().map(of_piece).sum::<usize>() + placed_rows * COORDINATE_WORDS
 }
 
 fn runs(whole: Range<usize>, len: usize) -> impl Iterator<Item = Range<usize>> {

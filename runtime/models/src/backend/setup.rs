@@ -11,7 +11,6 @@ use super::limits::{Limits, longest};
 use super::runner::{DeviceRunner, Runner, Shared};
 use crate::error::Result;
 use crate::forward::Forward;
-use crate::model::kv_shape;
 use crate::offload::{ExpertCache, ExpertMeter};
 use crate::{Model, vision};
 
@@ -67,7 +66,7 @@ impl<D: Device> Buffers<D> {
 impl<D: Device> Unpooled for Buffers<D> {
     fn with_pool(self: Box<Self>, pages: Pages) -> Result<Box<dyn Pooled>> {
         let model = &self.read.model;
-        let cache = model.device().cache(kv_shape(model.placement().program())?, pages)?;
+        let cache = model.device().cache(model.placement().program().cache_size(pages, 0))?;
         Ok(Box::new(WithPool { buffers: *self, cache }))
     }
 }

@@ -54,7 +54,7 @@ impl Attention {
 
         let (frequencies, kv_layer) = (layer.frequencies(self.rope, heads.size), layer.kv_layer());
         let out = layer.operand("attended", heads.query_width());
-        layer.out.push(Op::RopeAndCache { qkv, heads, frequencies, kv_layer });
+        layer.out.push(Op::RopeAndCache { qkv, heads, frequencies, axes: None, kv_layer });
         layer.out.push(Op::Attention { qkv, heads, kv_layer, scale, length: None, out });
 
         let output = layer.tensor(names.output, [width, heads.query_width()], Role::Output);

@@ -13,7 +13,6 @@ use super::program::BufferIds;
 use super::schedule::{Schedule, Task};
 use crate::Model;
 use crate::lane::worse;
-use crate::model::kv_shape;
 use crate::ring::Ring;
 
 /// The encoder's own queue, and the buffers that tiles pass through.
@@ -68,7 +67,7 @@ impl<D: Device> Forward<D> {
         let tile = |_| {
             Ok(Tile {
                 blocks: schedule.blocks.iter().map(block).collect::<Result<_>>()?,
-                cache: device.cache(kv_shape(program)?, pages)?,
+                cache: device.cache(program.cache_size(pages, 0))?,
                 rows: device.hidden(rows, vision.out_width)?,
             })
         };

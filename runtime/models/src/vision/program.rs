@@ -85,7 +85,7 @@ fn emit(vision: Vision) -> (BlueprintBuilder, BufferIds) {
         out.push(first);
         out.push(Op::Matmul { x: normed, weights, out: qkv });
         out.push(Op::Bias { x: qkv, bias, activation: Activation::Identity });
-        out.push(Op::RopeAndCache { qkv, heads, frequencies, kv_layer });
+        out.push(Op::RopeAndCache { qkv, heads, frequencies, axes: None, kv_layer });
         out.program.end_section();
 
         out.push(Op::Attention { qkv, heads, kv_layer, scale, length, out: attended });

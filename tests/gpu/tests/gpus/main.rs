@@ -209,7 +209,7 @@ fn running_out_of_memory_is_an_error_and_the_gpu_goes_on<D: Driver>() {
     for error in [
         gpu.hidden(Rows(1 << 28), 1 << 10).unwrap_err(),
         gpu.operand(Rows::MAX, usize::MAX).unwrap_err(),
-        gpu.cache(shape.kv(), Pages::MAX).unwrap_err(),
+        gpu.cache(laneway_device::CacheSize::paged(shape.kv(), Pages::MAX)).unwrap_err(),
         gpu.pinned(Bytes::MAX).unwrap_err(),
     ] {
         assert!(matches!(error, DeviceError::OutOfMemory { .. }), "{error}");

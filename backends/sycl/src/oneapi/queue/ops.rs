@@ -221,7 +221,7 @@ impl SyclQueue {
                     let (x, weights, out) = (operand(x)?, vector(weights)?, operand(out)?);
                     stream.run(|queue| kernels::sigmoid_gate(queue, x, weights, out))
                 }
-                Op::RopeAndCache { qkv, heads, frequencies, kv_layer } => {
+                Op::RopeAndCache { qkv, heads, frequencies, axes: None, kv_layer } => {
                     let (step, qkv) = (paged(heads, kv_layer)?, operand(qkv)?.start);
                     let frequencies = vector(frequencies)?;
                     stream.run(|queue| kernels::rope_and_cache(queue, step, qkv, frequencies))

@@ -86,6 +86,7 @@ fn add_piece(view: &View, step: &mut Step, job: &Job, positions: Range<Tokens>, 
     step.work = step.work.with(positions.clone(), samples);
     step.work.scored += (scored.end - scored.start).0;
     step.pieces.push(Piece {
+        state: None,
         id: job.id,
         request: job.request.clone(),
         answer: job.answer.clone(),

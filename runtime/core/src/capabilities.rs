@@ -207,7 +207,6 @@ impl Capabilities {
 
     /// Names the first declared size that is zero, if any is. Nothing could run on such a back end.
     pub(crate) fn zero_size(&self) -> Option<&'static str> {
-        let parts = self.encoder.iter().flat_map(|encoder| &encoder.parts);
         let sizes = [
             ("vocabulary", self.vocabulary.into()),
             ("context", self.context.0.into()),
@@ -219,10 +218,9 @@ impl Capabilities {
             ("layers", self.stages.iter().map(|stage| stage.layers).min().unwrap_or(0).into()),
             ("batch_groups", self.batch_groups.into()),
             ("picture_row", self.picture_row.map_or(1, |row| row.0)),
-            ("encoder.parts", self.encoder.as_ref().map_or(1, |it| it.whole().end.into())),
-            ("encoder's cost", parts.map(|part| part.cost.into()).min().unwrap_or(1)),
             ("lendable_rows", self.lendable_rows().0.into()),
         ];
-        sizes.into_iter().find(|&(_, size)| size == 0).map(|(name, _)| name)
+        let own = sizes.into_iter().find(|&(_, size)| size == 0).map(|(name, _)| name);
+        own.or_else(|| self.encoder.as_ref()?.zero_size())
     }
 }

@@ -25,7 +25,7 @@ pub struct Work {
     pub samples: u32,
     /// How many prompt tokens the step scores. Each needs a row of logits, as a sampled token does.
     pub scored: u32,
-    /// The [cost](crate::EncoderPart::cost) of the encoder's parts that the step runs.
+    /// The [cost](crate::EncoderPart#structfield.cost) of the encoder's parts that the step runs.
     pub encoded: u64,
     /// How the step gets the experts that the device's cache doesn't hold.
     #[setters(generate)]

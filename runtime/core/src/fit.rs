@@ -1,7 +1,8 @@
 //! Whether a request can ever run on a back end.
 
 use crate::{
-    Bytes, Capabilities, Picture, PictureContent, PictureFlaw, Refusal, Request, Rows, Tokens,
+    Bytes, Capabilities, Encoder, Picture, PictureContent, PictureFlaw, Refusal, Request, Rows,
+    Tokens,
 };
 
 impl Capabilities {
@@ -94,12 +95,23 @@ impl Capabilities {
                 (size_of_val(&**numbers), Bytes(row.0.saturating_mul(picture.rows.0.into())))
             }
             (Some(PictureContent::Tile(_)), None) => return Err(PictureFlaw::NoEncoder),
-            (Some(PictureContent::Tile(_)), Some(encoder)) if picture.rows != encoder.rows => {
-                return Err(PictureFlaw::WrongHeight { found: picture.rows, wanted: encoder.rows });
+            (Some(PictureContent::Tile(pixels)), Some(encoder)) => {
+                fit_shape(picture, encoder)?;
+                (pixels.len(), encoder.pixels(picture.rows))
             }
-            (Some(PictureContent::Tile(pixels)), Some(encoder)) => (pixels.len(), encoder.tile),
         };
         let found = Bytes::of(found);
         if found == wanted { Ok(()) } else { Err(PictureFlaw::WrongSize { found, wanted }) }
+    }
+}
+
+fn fit_shape(picture: &Picture, encoder: &Encoder) -> Result<(), PictureFlaw> {
+    let (found, fewest, most) = (picture.rows, encoder.fewest_rows, encoder.rows);
+    let has_shape = picture.columns.is_some_and(|columns| found.0.is_multiple_of(columns.get()));
+    match encoder.makes(found) {
+        false if fewest == most => Err(PictureFlaw::WrongHeight { found, wanted: most }),
+        false => Err(PictureFlaw::HeightOutOfRange { found, fewest, most }),
+        true if encoder.needs_columns && !has_shape => Err(PictureFlaw::NoShape { rows: found }),
+        true => Ok(()),
     }
 }

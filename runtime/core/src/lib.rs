@@ -35,6 +35,7 @@ mod split_mix;
 mod step;
 #[cfg(test)]
 mod tests;
+mod tile_work;
 pub mod unicode;
 mod units;
 mod view;
@@ -42,7 +43,7 @@ mod view;
 pub use capabilities::{Capabilities, Lanes, Lookup, Stage};
 pub use constraint::{Constraint, ConstraintError, SharedConstraint};
 pub use cost::{CostModel, LinearCosts, Supply, Work};
-pub use encoder::{Encoder, EncoderPart, Encoding};
+pub use encoder::{Encoder, EncoderTask, Encoding};
 pub use ending::{Ending, Failure, Fault, Finish, NoToken, Refusal, panic_message};
 pub use event::{Awaited, Event, Observer, Opinion, Wait};
 pub use invariant::{Correction, Ejection, Invariant, Offence};
@@ -62,6 +63,7 @@ pub use scheduler::{Change, Order, Scheduler, Settings, ZeroCapacity};
 pub use scoring::Scoring;
 pub use split_mix::SplitMix;
 pub use step::{Lane, Piece, ScoredRow, Staging, Step};
+pub use tile_work::{EncoderPart, TileWork};
 pub use units::{
     Bytes, PageId, Pages, RequestId, Rows, SlotId, StateId, StepId, Time, TokenId, Tokens,
 };

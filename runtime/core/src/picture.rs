@@ -60,7 +60,8 @@ pub enum PictureContent {
     /// The rows themselves, one after another, as the model's first layer takes them.
     #[debug("Rows({} numbers)", _0.len())]
     Rows(Arc<[f32]>),
-    /// One square tile for the model's encoder: red, green and blue bytes, line by line.
+    /// One tile for the model's encoder: red, green and blue bytes, line by line. If the encoder's
+    /// tiles vary in shape, the picture's rows and columns say which this one has.
     #[debug("Tile({} bytes)", _0.len())]
     Tile(Arc<[u8]>),
 }
@@ -80,6 +81,13 @@ pub enum PictureFlaw {
     /// one.
     #[error("takes {found} of the prompt, but a tile becomes {wanted}")]
     WrongHeight { found: Rows, wanted: Rows },
+    /// The content is a tile, and the picture has fewer or more rows than any that the encoder
+    /// takes.
+    #[error("takes {found} of the prompt, but a tile becomes {} to {most}", fewest.0)]
+    HeightOutOfRange { found: Rows, fewest: Rows, most: Rows },
+    /// The encoder needs to know the tile's shape, and the picture doesn't give it.
+    #[error("needs a number of columns that divides its {rows}")]
+    NoShape { rows: Rows },
     /// The content has too many or too few bytes.
     #[error("holds {found}, but this model needs {wanted}")]
     WrongSize { found: Bytes, wanted: Bytes },

@@ -134,7 +134,8 @@ fn prompts_that_rest_inside_tiles_together_keep_them_apart() {
     let (answers, steps) = serve(backend, policy, unwatched, async |engine| {
         join_all(prompts.map(|prompt| answer(engine, prompt))).await
     });
-    let buffers = steps.iter().filter_map(|step| step.encoding.as_ref()?.hidden_buffer);
+    let buffers =
+        steps.iter().filter_map(|step| step.encoding.as_ref()?.hidden_buffers.first().copied());
     assert_eq!(buffers.max(), Some(2));
     assert_eq!(answers.into_iter().map(|it| it.0).collect::<Vec<_>>(), seeds.map(alone));
 }
@@ -152,8 +153,10 @@ fn more_prompts_than_carries_have_every_tile_sliced_and_change_no_bit() {
         })
     };
     let (bits, steps) = answers(cramped().slots(10), "order_by(0 - unencoded_tokens)");
-    let buffers: Vec<_> =
-        steps.iter().filter_map(|it| Some(it.encoding.as_ref()?.hidden_buffer)).collect();
+    let buffers: Vec<_> = steps
+        .iter()
+        .filter_map(|it| Some(it.encoding.as_ref()?.hidden_buffers.first().copied()))
+        .collect();
     assert_eq!((buffers.iter().min(), buffers.iter().max()), (Some(&Some(0)), Some(&Some(7))));
     assert_eq!(bits, answers(Limits::default().slots(1), "blocking").0);
 }

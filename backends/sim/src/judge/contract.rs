@@ -102,16 +102,23 @@ fn of_encoding(
     };
     let is_bare = step.layers.is_empty() && step.ids.is_empty() && piece.positions.is_empty();
     require!(is_bare && step.lane == Lane::Read && !piece.samples, "it does more than encode");
-    let Encoding { picture, parts, hidden_buffer: buffer, .. } = encoding;
-    let is_tile = piece.request.pictures.get(*picture).is_some_and(|it| encoder.takes(it));
-    require!(is_tile, "picture {picture} of {} is no tile", piece.id);
+    let Encoding { picture, rows, parts, hidden_buffers: buffers, .. } = encoding;
+    let tile = piece.request.pictures.get(*picture).filter(|it| encoder.takes(it));
+    let is_tile = tile.is_some_and(|it| it.rows == *rows);
+    require!(is_tile, "picture {picture} of {} is no tile of {rows}", piece.id);
 
-    let whole = encoder.whole();
+    let whole = encoder.work(*rows).whole();
     require!(!parts.is_empty() && parts.end <= whole.end, "it runs parts {parts:?} of {whole:?}");
-    let has_right_buffer =
-        buffer.map_or(*parts == whole, |it| it < encoder.hidden_buffers && *parts != whole);
-    require!(has_right_buffer, "it runs parts {parts:?} with hidden buffer {buffer:?}");
-    let work = Work::encoding(encoder.cost(parts.clone()));
+    let is_own =
+        |(at, it): (usize, &u32)| *it < encoder.hidden_buffers && !buffers[..at].contains(it);
+    let needs_none =
+        *parts == whole && (encoder.hidden_buffers == 0 || *rows <= encoder.buffer_rows);
+    let needed = if needs_none { 0 } else { encoder.buffers_for(*rows) };
+    let has_right_buffers =
+        buffers.len() == needed as usize && buffers.iter().enumerate().all(is_own);
+    require!(has_right_buffers, "it runs parts {parts:?} with hidden buffers {buffers:?}");
+    let costs = encoder.work(*rows).parts(parts.clone()).map(|part| u64::from(part.cost));
+    let work = Work::encoding(costs.sum());
     require!(work == step.work, "it states {:?}, and is {work:?}", step.work);
     Ok(())
 }

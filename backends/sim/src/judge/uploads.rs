@@ -91,7 +91,7 @@ fn missing(setup: &Setup, step: &Step, stage: usize, plan: &[Upload]) -> Option<
     if let Some((encoding, encoder)) =
         step.encoding.as_ref().zip(setup.capabilities.encoder.as_ref())
     {
-        let needed = encoding.parts.clone().map(|part| encoder.parts[part as usize].pixels);
+        let needed = encoder.work(encoding.rows).parts(encoding.parts.clone()).map(|it| it.pixels);
         let needed = needed.filter(|&size| size > Bytes::ZERO).map(Upload::Pixels);
         return needed.ne(plan.iter().cloned()).then_some("the pixels");
     }

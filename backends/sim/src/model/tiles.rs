@@ -14,13 +14,17 @@ impl Tiles {
     pub(super) fn encode(&mut self, setup: &Setup, request: &Request, encoding: &Encoding) {
         let (picture, parts) = (&request.pictures[encoding.picture], &encoding.parts);
         let mut content = content(request, picture);
-        if let Some(buffer) = encoding.hidden_buffer.map(|buffer| entry(&mut self.0, buffer)) {
-            if parts.start > 0 {
-                content = if buffer.depth == parts.start { buffer.content } else { 0 };
-            }
-            *buffer = Cell { content, depth: parts.end };
+        // Each buffer is marked with its place in the tile, so that a change of order shows.
+        let held = |place: u64| Cell { content: mix(content, place), depth: parts.start };
+        let mut places = (0..).zip(&encoding.hidden_buffers);
+        if parts.start > 0 && places.any(|(place, &it)| *entry(&mut self.0, it) != held(place)) {
+            content = 0;
         }
-        if setup.capabilities.encoder.as_ref().is_some_and(|it| parts.end == it.whole().end) {
+        for (place, &buffer) in (0..).zip(&encoding.hidden_buffers) {
+            *entry(&mut self.0, buffer) = Cell { content: mix(content, place), depth: parts.end };
+        }
+        let encoder = setup.capabilities.encoder.as_ref();
+        if encoder.is_some_and(|it| parts.end == it.work(picture.rows).whole().end) {
             encoding.deliver((0..picture.rows.0).map(|row| number(content, row)).collect());
         }
     }
@@ -41,7 +45,9 @@ pub(super) fn are_right(setup: &Setup, step: &Step, index: usize) -> bool {
 }
 
 fn content(request: &Request, picture: &Picture) -> u64 {
-    mix(hash(request.variant.as_deref().unwrap_or_default().as_bytes()), hash(&picture.hash))
+    let variant = hash(request.variant.as_deref().unwrap_or_default().as_bytes());
+    let shape = mix(picture.rows.0.into(), picture.columns.map_or(0, |it| it.get().into()));
+    mix(mix(variant, shape), hash(&picture.hash))
 }
 
 /// The single f32 that the simulator uses in place of one row of an encoded tile: 24 bits of a

@@ -114,10 +114,10 @@ fn a_tile_that_is_encoded_wrongly_is_named_or_changes_the_answer() {
     };
     assert_eq!(on(|_, _| {}), "right: true");
     let drops_buffer =
-        on(|_, step| step.encoding.iter_mut().for_each(|it| it.hidden_buffer = None));
-    assert!(drops_buffer.contains("parts 0..1 with hidden buffer None"), "{drops_buffer}");
+        on(|_, step| step.encoding.iter_mut().for_each(|it| it.hidden_buffers.clear()));
+    assert!(drops_buffer.contains("parts 0..1 with hidden buffers []"), "{drops_buffer}");
     let changes_buffer: Change = |_, step| {
-        step.encoding.iter_mut().for_each(|it| it.hidden_buffer = Some(it.parts.start % 2));
+        step.encoding.iter_mut().for_each(|it| it.hidden_buffers = vec![it.parts.start % 2]);
     };
     assert_eq!(on(changes_buffer), "right: false");
 }

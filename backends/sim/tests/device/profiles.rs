@@ -18,7 +18,8 @@ fn an_encoder_is_declared_and_reads_back() {
         [encoder]\nrows = 64\ntile = 786432\nparts = 300\ncost = 120";
     let profile = Profile::parse(text).unwrap();
     let encoder = profile.capabilities().encoder.unwrap();
-    assert_eq!((encoder.cost(encoder.whole()), encoder.hidden_buffers), (36_000, 8));
+    let work = encoder.work(encoder.rows);
+    assert_eq!((work.cost(work.whole()), encoder.hidden_buffers), (36_000, 8));
     assert_eq!(Profile::parse(&profile.to_string()).unwrap(), profile);
     let error = Profile::parse(&text.replace("300", "0")).unwrap_err().to_string();
     assert!(error.contains("encoder.parts is 0"), "{error}");

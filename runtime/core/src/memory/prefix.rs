@@ -92,9 +92,10 @@ impl Keyer {
         }
     }
 
-    /// The key of a tile's rows. It doesn't depend on the tile's position in the prompt.
+    /// The key of a tile's rows. It covers the tile's shape, but not its position in the prompt.
     pub(crate) fn tile(&self, request: &Request, picture: &Picture) -> Key {
-        self.key(&(&request.variant, Scope::of(request, self.tenants_share), picture.hash))
+        let content = (picture.rows, picture.columns, picture.hash);
+        self.key(&(&request.variant, Scope::of(request, self.tenants_share), content))
     }
 
     /// The key of a request's conversation. It covers the tenant even where tenants share pages, so

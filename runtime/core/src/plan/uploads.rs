@@ -7,7 +7,7 @@
 
 use std::ops::Range;
 
-use crate::{Bytes, Capabilities, Piece, Rows, Step, Tokens};
+use crate::{Bytes, Capabilities, Encoder, Piece, Rows, Step, Tokens};
 
 /// How many slots an upload ring has.
 pub const RING_SLOTS: usize = 4;
@@ -99,8 +99,8 @@ pub fn largest(capabilities: &Capabilities, stage: usize, pictures: bool) -> Byt
     match capabilities.picture_row {
         Some(row) if pictures && stage == 0 => {
             let run = largest_run(row, chunk);
-            let parts = capabilities.encoder.iter().flat_map(|encoder| &encoder.parts);
-            parts.map(|part| part.pixels).fold(text.max(run), Bytes::max)
+            let pixels = capabilities.encoder.as_ref().map(Encoder::largest_upload);
+            text.max(run).max(pixels.unwrap_or_default())
         }
         _ => text,
     }
@@ -114,7 +114,7 @@ pub fn largest(capabilities: &Capabilities, stage: usize, pictures: bool) -> Byt
 /// `TABLE_RUN` words.
 pub fn of(step: &Step, capabilities: &Capabilities, stage: usize) -> Vec<Upload> {
     if let Some((encoding, encoder)) = step.encoding.as_ref().zip(capabilities.encoder.as_ref()) {
-        let sizes = encoder.among(encoding.parts.clone()).iter().map(|part| part.pixels);
+        let sizes = encoder.work(encoding.rows).parts(encoding.parts.clone()).map(|it| it.pixels);
         return sizes
             .filter(|&size| stage == 0 && size > Bytes::ZERO)
             .map(Upload::Pixels)

@@ -132,10 +132,10 @@ impl Scheduler {
         true
     }
 
-    /// Gives an encoder step a hidden buffer if it needs one, and if none is free, first preempts a
-    /// request that holds one.
+    /// Gives an encoder step the hidden buffers that it needs. If too few are free, it first
+    /// preempts requests that hold some.
     fn begin_encoding(&mut self, id: RequestId, encoding: &mut Encoding) {
-        if self.tiles.lacks_buffer(&self.view.jobs[id], &encoding.parts) {
+        while self.tiles.lacks_buffers(&self.view.jobs[id], encoding) {
             let holders = self.view.holders().filter(|job| job.tiles.begun().is_some());
             self.preempt(displace::eviction_order(self.context(), holders)[0]);
         }

@@ -25,7 +25,9 @@ pub(super) fn setting(case: &Case) -> Vec<String> {
         case.experts.map(|_| "streamed experts".to_owned()),
         case.guesses.map(|how| format!("up to {} {how:?} guesses", it.max_guesses).to_lowercase()),
         it.picture_row.map(|row| format!("picture rows of {row}")),
-        it.encoder.as_ref().map(|it| format!("tiles of {} in {} parts", it.rows, it.parts.len())),
+        it.encoder
+            .as_ref()
+            .map(|it| format!("tiles of {} in {} parts", it.rows, it.work(it.rows).whole().end)),
         it.whole_pictures.then(|| "whole pictures".to_owned()),
     ];
     let mut lines = vec![format!("The simulated device: {}.", list(traits))];

@@ -85,10 +85,11 @@ impl Grid {
             ensure!(is_ahead && !self.encoded.contains(&due), "{id} encodes picture {due} again");
             self.encoded.push(due);
         }
-        self.tile = (parts.end < encoder.whole().end).then_some((due, parts.end));
+        let work = encoder.work(encoding.rows);
+        self.tile = (parts.end < work.whole().end).then_some((due, parts.end));
 
         let fits =
-            encoder.cost(parts.clone()) <= u64::from(limit.0) * u64::from(capabilities.layers());
+            work.cost(parts.clone()) <= u64::from(limit.0) * u64::from(capabilities.layers());
         let is_least = parts.len() == 1 || encoder.hidden_buffers == 0;
         ensure!(fits || is_least, "parts {parts:?} cost more than their limit of {limit}");
         Ok(())

@@ -79,7 +79,7 @@ impl NoStarvation {
             standing.in_flight = false;
             if let Some((encoding, encoder)) = encoding {
                 let parts = standing.whole_parts + u64::from(encoding.parts.end);
-                if encoding.parts.end == encoder.whole().end {
+                if encoding.parts.end == encoder.work(encoding.rows).whole().end {
                     standing.whole_parts = parts;
                 }
                 if parts > standing.most_parts {

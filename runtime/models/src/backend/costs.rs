@@ -105,9 +105,9 @@ impl Costs {
         }
     }
 
-    /// Converts multiply-adds into the units in which the scheduler counts the encoder's work.
-    pub(super) fn encoder_cost(&self, products: f64) -> u32 {
-        (products / self.encoder.1).ceil() as u32
+    /// The multiply-adds in one of the units in which the scheduler counts the encoder's work.
+    pub(super) fn encoder_unit(&self) -> u64 {
+        self.encoder.1 as u64
     }
 
     /// The seconds that the layers of `work` take. `work` says how many layers it runs but not

@@ -68,7 +68,7 @@ impl ModelBackend {
         }
         let costs = Costs::new(stages, &capabilities);
         let encoder = config.vision.map(|vision| vision::Schedule::new(vision, &stages[0].info()));
-        capabilities.encoder = encoder.map(|encoder| encoder.declare(|it| costs.encoder_cost(it)));
+        capabilities.encoder = encoder.map(|encoder| encoder.declare(costs.encoder_unit()));
         let layers = |index: usize| stages[index].placement().layers.clone();
         let blame = |index| ModelError::on_stage(index, layers(index), stages.len());
         let allocate = |index: usize| stages[index].allocate(index, &capabilities);
@@ -194,6 +194,7 @@ fn warm_up_rows(capabilities: &Capabilities, costs: &Costs) -> Rows {
 
 fn warm_up_parts(capabilities: &Capabilities, costs: &Costs) -> u32 {
     let Some(encoder) = &capabilities.encoder else { return 0 };
-    let is_quick = |&end: &u32| costs.predict(&Work::encoding(encoder.cost(0..end))) <= WARM_UP;
-    (1..=encoder.whole().end).take_while(is_quick).last().unwrap_or(1)
+    let tile = encoder.work(encoder.rows);
+    let is_quick = |&end: &u32| costs.predict(&Work::encoding(tile.cost(0..end))) <= WARM_UP;
+    (1..=tile.whole().end).take_while(is_quick).last().unwrap_or(1)
 }

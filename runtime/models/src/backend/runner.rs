@@ -208,7 +208,7 @@ impl<D: Device> DeviceRunner<D> {
         let (Some(encoder), Some(PictureContent::Tile(tile))) = (&mut self.encoder, content) else {
             return Err(DeviceError::BadArguments(format!("nothing to encode for {encoding:?}")));
         };
-        let (parts, buffer) = (encoding.parts.clone(), encoding.hidden_buffer);
+        let (parts, buffer) = (encoding.parts.clone(), encoding.hidden_buffers.first().copied());
         if let Some(rows) = encoder.run(&mut self.ring, tile, parts, buffer, step.beside)? {
             encoding.deliver(rows);
         }

@@ -7,7 +7,7 @@
 use std::ops::Range;
 
 use laneway_core::plan::uploads::{PICTURE_RUN, TABLE_RUN};
-use laneway_core::{Bytes, Encoder, EncoderPart, Rows};
+use laneway_core::{Bytes, Encoder, EncoderTask, Rows};
 use laneway_device::Info;
 
 use super::Vision;
@@ -63,6 +63,7 @@ pub(crate) struct Schedule {
     /// The encoder parts in the order that they run. Each is a task, and the index in `blocks` of
     /// the patches that it runs on.
     pub(super) parts: Vec<(Task, usize)>,
+    passes: Vec<Vec<Task>>,
 }
 
 impl Schedule {
@@ -87,38 +88,44 @@ impl Schedule {
             vec![Task::Attend(index), Task::FeedForward(index), next]
         };
         let mut parts = Vec::new();
-        for tasks in [vec![Task::Embed, Task::Project(0)]].into_iter().chain((0..layers).map(layer))
-        {
+        let first = [vec![Task::Embed, Task::Project(0)]];
+        let passes: Vec<_> = first.into_iter().chain((0..layers).map(layer)).collect();
+        for tasks in &passes {
             for block in 0..blocks.len() {
                 parts.extend(tasks.iter().map(|&task| (task, block)));
             }
         }
-        Self { vision, blocks, parts }
+        Self { vision, blocks, parts, passes }
     }
 
-    /// Describes the encoder's parts to the scheduler. `cost` converts a number of multiply-adds
-    /// into the scheduler's unit of cost: rows of text through one layer.
-    pub(crate) fn declare(&self, cost: impl Fn(f64) -> u32) -> Encoder {
+    /// Describes the encoder's parts to the scheduler. `unit` is the multiply-adds in the
+    /// scheduler's unit of cost: a row of text through one layer.
+    pub(crate) fn declare(&self, unit: u64) -> Encoder {
         let vision = &self.vision;
         let Vision { width, inner, .. } = *vision;
-        let part = |&(task, block): &(Task, usize)| {
+        let declare = |&task: &Task| {
             let (outputs, attended) = match task {
                 Task::Embed => (vision.patch_bytes(), 0),
                 Task::Project(_) => (3 * width, 0),
-                Task::Attend(_) => (width, 2 * vision.patches()),
+                Task::Attend(_) => (width, 2 * width),
                 Task::FeedForward(_) => (2 * inner, 0),
                 Task::Connect => (vision.out_width, 0),
             };
-            let rows = self.blocks[block].len();
-            let numbers = (rows * width) as f64;
-            let pixels = if task == Task::Embed { rows * vision.patch_bytes() } else { 0 };
-            let cost = cost(numbers * (outputs as f64 + attended as f64 / ATTENTION_EFFICIENCY));
-            EncoderPart::new(Bytes::of(pixels), cost)
+            EncoderTask::new((width * outputs) as u64)
+                .per_pair((attended as f64 / ATTENTION_EFFICIENCY) as u64)
+                .takes_pixels(task == Task::Embed)
         };
-        let (rows, parts) = (Rows::of(vision.rows()), self.parts.iter().map(part));
+        let passes = self.passes.iter().map(|tasks| tasks.iter().map(declare).collect());
         let cached = CACHE / (vision.rows() * vision.out_width * size_of::<f32>());
-        Encoder::new(rows, Bytes::of(vision.tile_bytes()), parts.collect::<Vec<_>>())
-            .hidden_buffers(PAUSED_TILES)
-            .cached_tiles(cached.min(1 << 10) as u32)
+        Encoder::new(
+            Rows::of(vision.rows()),
+            Bytes::of(vision.tile_bytes()),
+            Vec::from_iter(passes),
+        )
+        .patches_per_row((vision.patches() / vision.rows()) as u32)
+        .block(self.blocks[0].len() as u32)
+        .unit(unit)
+        .hidden_buffers(PAUSED_TILES)
+        .cached_tiles(cached.min(1 << 10) as u32)
     }
 }

@@ -92,8 +92,9 @@ fn device(capabilities: &Capabilities) -> Device {
 /// mean cost. The encoder is not timed.
 fn encoder(capabilities: &Capabilities) -> Option<Encoder> {
     let it = capabilities.encoder.as_ref()?;
-    let (parts, carries, cached_tiles) = (it.whole().end, it.hidden_buffers, it.cached_tiles);
-    let cost = it.cost(it.whole()).div_ceil(parts.into()) as u32;
+    let work = it.work(it.rows);
+    let (parts, carries, cached_tiles) = (work.whole().end, it.hidden_buffers, it.cached_tiles);
+    let cost = work.cost(work.whole()).div_ceil(parts.into()) as u32;
     Some(Encoder { rows: it.rows.0, tile: it.tile.0, parts, cost, carries, cached_tiles })
 }
 

@@ -3,11 +3,12 @@
 //! A tile is encoded just before the first chunk that could reach it, in as many steps as the
 //! policy's limits call for. Between two of those steps the read can give way or be parked.
 //!
-//! A tile that takes several steps needs one of the encoder's hidden buffers. While all are taken,
-//! a read that needs one gives its steps to the running read whose tile is nearest to done. If no
-//! request that holds a buffer can run, as when all are parked, one of them is preempted when the
-//! step is launched.
+//! A tile that takes several steps needs some of the encoder's hidden buffers, and so does a large
+//! one. While too few are free, a read that needs them gives its steps to the running read whose
+//! tile is nearest to done. If no request that holds a buffer can run, as when all are parked, as
+//! many as necessary are preempted when the step is launched.
 
+use std::cmp::Reverse;
 use std::ops::Range;
 
 use super::floor::{halvings, raise_to_floor};
@@ -17,8 +18,8 @@ use crate::encoder::TileRows;
 use crate::{Cut, Encoder, Encoding, Job, Lane, Lanes, Rows, Step, View, Work};
 
 /// The encoder step that must run before `job` can read the chunk that `cut` describes, if that
-/// chunk needs a tile that is not yet encoded. If `job` needs one of the encoder's hidden buffers
-/// and none is free, the step works on another request's tile, to free its buffer.
+/// chunk needs a tile that is not yet encoded. If `job` needs more of the encoder's hidden buffers
+/// than are free, the step works on another request's tile, to free that tile's.
 pub(super) fn plan(cx: Context<'_>, job: &Job, cut: Option<Cut>, bounds: Bounds) -> Option<Step> {
     let (view, encoder) = (cx.view, cx.view.capabilities.encoder.as_ref()?);
     let (picture, start) = match job.tiles.begun() {
@@ -31,29 +32,39 @@ pub(super) fn plan(cx: Context<'_>, job: &Job, cut: Option<Cut>, bounds: Bounds)
             (next.filter(|tile| tile.positions.start < bounds.end_of(job, most))?.picture, 0)
         }
     };
-    let parts = parts_from(view, encoder, start, bounds);
+    let encoding = |job: &Job, picture: usize, start| {
+        let rows = job.request.pictures[picture].rows;
+        let parts = parts_from(view, encoder, rows, start, bounds);
+        Encoding { picture, rows, parts, hidden_buffers: Vec::new(), encoded: TileRows::default() }
+    };
     let nearest_to_done = || {
         let holders = view.reading().filter_map(|job| Some((job, job.tiles.begun()?)));
-        holders.filter(|(job, _)| primary::qualifies(cx, job)).max_by_key(|(_, begun)| begun.parts)
+        let able = holders.filter(|(job, _)| primary::qualifies(cx, job));
+        able.max_by_key(|(_, begun)| Reverse(begun.cost_left))
     };
-    let (job, picture, parts) = match cx.tiles.lacks_buffer(job, &parts).then(nearest_to_done) {
-        Some(Some((holder, it))) => {
-            (holder, it.picture, parts_from(view, encoder, it.parts, bounds))
-        }
-        _ => (job, picture, parts),
+    let own = encoding(job, picture, start);
+    let (job, encoding) = match cx.tiles.lacks_buffers(job, &own).then(nearest_to_done) {
+        Some(Some((holder, begun))) => (holder, encoding(holder, begun.picture, begun.parts)),
+        _ => (job, own),
     };
     let mut step = empty_step(view, Lane::Read, 0..0);
     add_piece(view, &mut step, job, job.written()..job.written(), Rows::ZERO);
-    step.work = Work::encoding(encoder.cost(parts.clone()));
-    step.encoding =
-        Some(Encoding { picture, parts, hidden_buffer: None, rows: TileRows::default() });
+    step.work = Work::encoding(encoder.work(encoding.rows).cost(encoding.parts.clone()));
+    step.encoding = Some(encoding);
     Some(step)
 }
 
-/// The encoder's parts from `start` on that fit in one step. A limit in rows allows as much work as
-/// reading that many rows of text.
-fn parts_from(view: &View, encoder: &Encoder, start: u32, bounds: Bounds) -> Range<u32> {
-    let last = encoder.whole().end;
+/// The parts from `start` on that fit in one step, for a tile of `rows` rows. A limit in rows
+/// allows as much work as reading that many rows of text.
+fn parts_from(
+    view: &View,
+    encoder: &Encoder,
+    rows: Rows,
+    start: u32,
+    bounds: Bounds,
+) -> Range<u32> {
+    let tile = encoder.work(rows);
+    let last = tile.whole().end;
     if encoder.hidden_buffers == 0 {
         return start..last;
     }
@@ -64,7 +75,7 @@ fn parts_from(view: &View, encoder: &Encoder, start: u32, bounds: Bounds) -> Ran
         return start..start + 1;
     }
     let most = u64::from(bounds.rows.0) * u64::from(view.capabilities.layers());
-    let work = |end| Work::encoding(encoder.cost(start..end));
+    let work = |end| Work::encoding(tile.cost(start..end));
     let cuts = halvings(last - start).map(|parts| work(start + parts)).map(|it| (it.encoded, it));
     let time = bounds.time.map(|time| raise_to_floor(view, time, cuts));
     start..largest(start + 1..=last, |end| {

@@ -7,6 +7,7 @@ mod hidden_buffers;
 mod idle_watch;
 mod read_lane;
 mod rings;
+mod tile_cache;
 mod tile_encoder;
 mod wait_queue;
 

@@ -1,9 +1,9 @@
 //! The state of the picture encoder: which of each request's tiles still need encoding, which are
 //! half encoded, and the cache of those that are done.
 
-use std::collections::VecDeque;
 use std::ops::Range;
 
+use super::tile_cache::TileCache;
 use crate::encoder::TileRows;
 use crate::free_list::FreeList;
 use crate::memory::{Key, Keyer};
@@ -17,17 +17,21 @@ pub(crate) struct Tile {
     pub(crate) picture: usize,
     pub(crate) positions: Range<Tokens>,
     key: Key,
+    /// The cost of all of the tile's parts.
+    cost: u64,
     /// The tile's rows, once it has been encoded. They outlast a preemption.
     rows: Option<TileRows>,
 }
 
-/// A half-encoded tile, whose hidden states are in one of the encoder's hidden buffers.
-#[derive(Clone, Copy, Debug)]
+/// A half-encoded tile, whose hidden states are in some of the encoder's hidden buffers.
+#[derive(Clone, Debug)]
 pub(crate) struct Begun {
     pub(crate) picture: usize,
-    /// How many of the encoder's parts are done.
+    /// How many of the tile's parts are done.
     pub(crate) parts: u32,
-    buffer: u32,
+    /// The cost of the other parts.
+    pub(crate) cost_left: u64,
+    buffers: Vec<u32>,
 }
 
 /// A request's tiles, in order of position. Only [`TileEncoder`] can change them.
@@ -39,8 +43,8 @@ pub(crate) struct Tiles {
 }
 
 impl Tiles {
-    pub(crate) fn begun(&self) -> Option<Begun> {
-        self.begun
+    pub(crate) fn begun(&self) -> Option<&Begun> {
+        self.begun.as_ref()
     }
 
     /// The encoder's work since the request's read last started, in tokens that take as long to
@@ -87,16 +91,15 @@ pub(crate) struct TileEncoder {
     layers: u32,
     keyer: Keyer,
     buffers: FreeList,
-    /// Encoded tiles, the least recently used first. With the prefix cache alone, a tile would be
-    /// encoded again whenever a cached prefix ended inside it or anything before it changed.
-    cache: VecDeque<(Key, TileRows)>,
+    cache: TileCache,
 }
 
 impl TileEncoder {
     pub(crate) fn new(capabilities: &Capabilities, tenants_share: bool) -> Self {
         let (encoder, layers) = (capabilities.encoder.clone(), capabilities.layers());
         let buffers = FreeList::below(encoder.as_ref().map_or(0, |encoder| encoder.hidden_buffers));
-        Self { encoder, layers, keyer: Keyer::new(tenants_share), buffers, cache: VecDeque::new() }
+        let cache = encoder.as_ref().map(TileCache::new).unwrap_or_default();
+        Self { encoder, layers, keyer: Keyer::new(tenants_share), buffers, cache }
     }
 
     /// Lists the tiles of a request that has just arrived.
@@ -106,7 +109,9 @@ impl TileEncoder {
             if encoder.takes(picture) {
                 let (positions, key) =
                     (picture.positions(), self.keyer.tile(&job.request, picture));
-                job.tiles.all.push(Tile { picture: index, positions, key, rows: None });
+                let work = encoder.work(picture.rows);
+                let cost = work.cost(work.whole());
+                job.tiles.all.push(Tile { picture: index, positions, key, cost, rows: None });
             }
         }
         self.find_cached(job);
@@ -114,57 +119,58 @@ impl TileEncoder {
 
     /// Gives a request the rows of any of its tiles that are in the cache.
     pub(crate) fn find_cached(&mut self, job: &mut Job) {
-        job.tiles.fill(|key| self.look_up(key));
+        job.tiles.fill(|key| self.cache.look_up(key));
         self.update_unencoded(job);
     }
 
     /// Brings [`Job::unencoded`] up to date.
     pub(crate) fn update_unencoded(&self, job: &mut Job) {
-        let Some(encoder) = &self.encoder else { return };
-        let (tiles, whole) = (&job.tiles, encoder.whole());
-        let begun = tiles.begun.map_or(0, |begun| encoder.cost(begun.parts..whole.end));
-        let is_fresh = |tile: &&Tile| tiles.begun.is_none_or(|it| it.picture != tile.picture);
-        let fresh = tiles.lacking(job.cached).filter(is_fresh).count() as u64;
-        let cost = fresh.saturating_mul(encoder.cost(whole)).saturating_add(begun);
+        let begun = job.tiles.begun();
+        let is_fresh = |tile: &&Tile| begun.is_none_or(|it| it.picture != tile.picture);
+        let fresh = job.tiles.lacking(job.cached).filter(is_fresh).map(|tile| tile.cost);
+        let cost = fresh.fold(begun.map_or(0, |it| it.cost_left), u64::saturating_add);
         job.unencoded = cost.div_ceil(self.layers.into()).try_into().map_or(Tokens::MAX, Tokens);
         if job.attempt == Attempt::Unstarted {
             job.tiles.done = Tokens::ZERO;
         }
     }
 
-    /// Whether `job` needs a hidden buffer to encode `parts` of a tile, and none is free.
-    pub(crate) fn lacks_buffer(&self, job: &Job, parts: &Range<u32>) -> bool {
-        self.needs_buffer(job, parts) && self.buffers.left() == 0
+    /// Whether `job` needs more hidden buffers for `encoding` than are free.
+    pub(crate) fn lacks_buffers(&self, job: &Job, encoding: &Encoding) -> bool {
+        self.buffers_to_take(job, encoding) > self.buffers.left()
     }
 
-    /// Gives an encoder step that is being launched its hidden buffer, if it needs one.
+    /// Gives an encoder step that is being launched its hidden buffers, if it needs any.
     pub(crate) fn begin(&mut self, job: &mut Job, encoding: &mut Encoding) {
-        if self.needs_buffer(job, &encoding.parts) {
-            let picture = encoding.picture;
-            job.tiles.begun = self.buffers.take().map(|buffer| Begun { picture, parts: 0, buffer });
+        let wanted = 0..self.buffers_to_take(job, encoding);
+        if !wanted.is_empty() {
+            let (picture, cost_left) = (encoding.picture, job.tiles.of(encoding.picture).cost);
+            let buffers = wanted.filter_map(|_| self.buffers.take()).collect();
+            job.tiles.begun = Some(Begun { picture, parts: 0, cost_left, buffers });
         }
-        encoding.hidden_buffer = job.tiles.begun.map(|begun| begun.buffer);
+        encoding.hidden_buffers = job.tiles.begun().map_or(Vec::new(), |it| it.buffers.clone());
     }
 
     /// Records the progress of an encoder step that is done, and returns whether it finished its
     /// tile. A finished tile goes to the cache, and to every running read that has the same one.
     pub(crate) fn advance(&mut self, view: &mut View, id: RequestId, encoding: &Encoding) -> bool {
         let encoder = self.encoder.as_ref().expect("only a back end with an encoder encodes");
-        let (is_done, capacity) = (encoding.parts.end == encoder.whole().end, encoder.cached_tiles);
+        let work = encoder.work(encoding.rows);
+        let rest = encoding.parts.end..work.whole().end;
+        let (is_done, cost_left) = (rest.is_empty(), work.cost(rest));
         let job = &mut view.jobs[id];
         let (before, key) = (job.unencoded, job.tiles.of(encoding.picture).key);
         if is_done {
             self.abandon(job);
-            if self.look_up(key).is_none() {
-                self.cache.push_back((key, encoding.rows.clone()));
-                self.cache.drain(..self.cache.len().saturating_sub(capacity as usize));
-            }
+            self.cache.insert(key, encoding.rows, &encoding.encoded);
             for reader in view.jobs.reading.ids().collect::<Vec<_>>() {
-                view.jobs[reader].tiles.fill(|its| (its == key).then(|| encoding.rows.clone()));
+                view.jobs[reader].tiles.fill(|its| (its == key).then(|| encoding.encoded.clone()));
                 self.update_unencoded(&mut view.jobs[reader]);
             }
         } else {
-            job.tiles.begun.iter_mut().for_each(|begun| begun.parts = encoding.parts.end);
+            if let Some(begun) = &mut job.tiles.begun {
+                (begun.parts, begun.cost_left) = (encoding.parts.end, cost_left);
+            }
             self.update_unencoded(job);
         }
         let job = &mut view.jobs[id];
@@ -172,21 +178,16 @@ impl TileEncoder {
         is_done
     }
 
-    /// Frees the hidden buffer of any tile that a request has begun.
+    /// Frees the hidden buffers of any tile that a request has begun.
     pub(crate) fn abandon(&mut self, job: &mut Job) {
         if let Some(begun) = job.tiles.begun.take() {
-            self.buffers.put(begun.buffer);
+            begun.buffers.into_iter().rev().for_each(|buffer| self.buffers.put(buffer));
         }
     }
 
-    fn needs_buffer(&self, job: &Job, parts: &Range<u32>) -> bool {
-        job.tiles.begun.is_none() && self.encoder.as_ref().is_some_and(|it| *parts != it.whole())
-    }
-
-    /// Finds a tile in the cache, and marks it as the most recently used.
-    fn look_up(&mut self, key: Key) -> Option<TileRows> {
-        let tile = self.cache.remove(self.cache.iter().rposition(|tile| tile.0 == key)?)?;
-        self.cache.push_back(tile.clone());
-        Some(tile.1)
+    /// How many hidden buffers `job` must be given before `encoding` can run.
+    fn buffers_to_take(&self, job: &Job, encoding: &Encoding) -> u32 {
+        let encoder = self.encoder.as_ref().filter(|_| job.tiles.begun.is_none());
+        encoder.map_or(0, |it| it.work(encoding.rows).hidden_buffers(&encoding.parts))
     }
 }

@@ -25,12 +25,14 @@ mod cache;
 mod device;
 mod grid;
 mod host;
+mod index_keys;
 mod isa;
 mod kernels;
 mod memory;
 mod ops;
 mod pool;
 mod queue;
+mod scratch;
 mod slab;
 mod weights;
 

@@ -134,8 +134,9 @@ pub struct Disjoint<'a, T> {
     loan: PhantomData<&'a mut [T]>,
 }
 
-// SAFETY: a `Disjoint` only hands out `&mut [T]`, and its callers promise that no two overlap.
-unsafe impl<T: Send> Sync for Disjoint<'_, T> {}
+// SAFETY: a `Disjoint` only hands out slices, and its callers promise that no other overlaps one
+// that can be written.
+unsafe impl<T: Send + Sync> Sync for Disjoint<'_, T> {}
 
 impl<'a, T> Disjoint<'a, T> {
     /// Views `items` as rows that start `stride` apart.
@@ -150,10 +151,24 @@ impl<'a, T> Disjoint<'a, T> {
     /// While the result lives, no other part may overlap it.
     #[expect(clippy::mut_from_ref, reason = "the caller keeps the parts apart")]
     pub unsafe fn part(&self, row: usize, columns: Range<usize>) -> &mut [T] {
+        // SAFETY: the part is within the slice, and the caller has it alone.
+        unsafe { std::slice::from_raw_parts_mut(self.address(row, &columns), columns.len()) }
+    }
+
+    /// Some columns of one row, which several threads may read at once.
+    ///
+    /// # Safety
+    ///
+    /// While the result lives, no [part](Self::part) may overlap it.
+    pub unsafe fn read(&self, row: usize, columns: Range<usize>) -> &[T] {
+        // SAFETY: the columns are within the slice, and nothing writes them meanwhile.
+        unsafe { std::slice::from_raw_parts(self.address(row, &columns), columns.len()) }
+    }
+
+    fn address(&self, row: usize, columns: &Range<usize>) -> *mut T {
         let at = row * self.stride + columns.start;
         assert!(columns.end <= self.stride && at + columns.len() <= self.len);
-        // SAFETY: the part is within the slice, and the caller has it alone.
-        unsafe { std::slice::from_raw_parts_mut(self.start.add(at), columns.len()) }
+        self.start.wrapping_add(at)
     }
 
     /// One whole row.

@@ -115,6 +115,31 @@ impl Batch {
         self.states_at = Some(self.move_before_pages(end));
     }
 
+    /// A copy in which `change_from` has rewritten the state that each span starts from, given the
+    /// span and its `to`, and `change_coordinates` each row's coordinates, given its position.
+    #[cfg(feature = "rigged")]
+    pub fn changed(
+        &self,
+        mut change_from: impl FnMut(Span, u32, &mut Option<u32>) -> crate::Result<()>,
+        mut change_coordinates: impl FnMut(u32, &mut [u32; 3]) -> crate::Result<()>,
+    ) -> crate::Result<Self> {
+        let mut copy = self.clone();
+        if let Some(at) = self.states_at {
+            let states = copy.table[at..].as_chunks_mut::<STATE_WORDS>().0;
+            for (&span, [word, to, ..]) in self.spans.iter().zip(states) {
+                let mut from = (*word != NO_STATE).then_some(*word);
+                change_from(span, *to, &mut from)?;
+                *word = from.unwrap_or(NO_STATE);
+            }
+        }
+        if let Some(at) = self.coordinates_at {
+            let positions = self.spans.iter().flat_map(|it| (it.position..).take(it.rows as usize));
+            let mut rows = positions.zip(copy.table[at..].as_chunks_mut().0);
+            rows.try_for_each(|(position, row)| change_coordinates(position, row))?;
+        }
+        Ok(copy)
+    }
+
     /// Where the page lists start in the table.
     fn pages_at(&self) -> usize {
         self.spans.first().map_or(0, |span| span.pages_at as usize)

@@ -93,6 +93,11 @@ impl Indexer {
         (self.heads + 1) * self.size
     }
 
+    /// The most positions that a request can have while its last row still sees every one.
+    pub fn sees_all_of(&self) -> usize {
+        (self.groups + 1) * self.group - 1
+    }
+
     /// Checks that such an indexer is well defined.
     pub fn check(&self) -> Result<()> {
         let Self { heads, size, group, groups } = *self;

@@ -194,6 +194,16 @@ impl Step {
         self.sizes.ok_or_else(|| DeviceError::BadArguments("no step has begun".into()))
     }
 
+    /// The step's spans.
+    pub fn spans(&self) -> &[Span] {
+        &self.spans
+    }
+
+    /// The step's [table](Batch::table).
+    pub fn table(&self) -> &[u32] {
+        &self.table
+    }
+
     /// The step's height. Fails unless its rows have been [routed](Self::routed).
     pub fn routed_rows(&self) -> Result<usize> {
         let rows = self.sizes()?.rows;

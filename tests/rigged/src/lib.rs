@@ -29,10 +29,17 @@ pub enum Arguments<'a, 't> {
     Vector(&'a mut [f32]),
     /// The height passed to [`Device::hidden`].
     Hidden { rows: Rows },
+    /// The states of a span that starts at `position`, in the batch of [`Queue::begin`]. Setting
+    /// `from` to `None` drops the state: the span then starts from zeros.
+    State { position: u32, from: &'a mut Option<u32>, to: u32 },
+    /// The coordinates of the row at `position`, in the batch of [`Queue::begin`].
+    Coordinates { position: u32, coordinates: &'a mut [u32; 3] },
     /// The first target row of [`Queue::upload_rows`].
     UploadRows { at: &'a mut usize },
     /// The source rows of [`Queue::copy`], whose target buffer holds `capacity` rows.
     Copy { rows: &'a mut Range<usize>, capacity: usize },
+    /// The sections of [`Queue::run`].
+    Sections { program: &'a Program, sections: &'a mut Range<usize> },
     /// One operation of [`Queue::run`], in a step of `rows` rows.
     Op { op: &'a mut Op, rows: usize },
     /// The expert slots passed to [`SlotQueue::borrow`].
@@ -89,6 +96,8 @@ pub struct RiggedQueue<D: Device> {
     rows: usize,
     /// How many spans of the current step want logits.
     outputs: usize,
+    /// If the `tamper` hook has changed the current step's batch, its table before and after.
+    tables: Option<[Vec<u32>; 2]>,
     /// The logits that the `sampler` hook has left to the host, if it has run in the current step.
     undrawn: Option<Vec<f32>>,
 }
@@ -159,7 +168,8 @@ impl<D: Device> Rigged<D> {
     }
 
     fn wrap(&self, inner: D::Queue) -> RiggedQueue<D> {
-        RiggedQueue { inner, hooks: self.hooks.clone(), rows: 0, outputs: 0, undrawn: None }
+        let hooks = self.hooks.clone();
+        RiggedQueue { inner, hooks, rows: 0, outputs: 0, tables: None, undrawn: None }
     }
 
     fn inner_slots(&self) -> &dyn SlotDevice<D> {
@@ -276,8 +286,14 @@ impl<D: Device> Device for Rigged<D> {
     }
 
     fn cache(&self, size: CacheSize) -> Result<D::Cache> {
-        let (width, page) = (size.kv.heads.kv_width(), self.info.page_size.get());
-        self.allocate("cache", product([4, size.kv.layers, width, size.pages.get(), page]))?;
+        let page = self.info.page_size.get();
+        let index_keys = size.indexer.map_or(0, |it| (page + page / it.group) * it.size);
+        let numbers = 2 * page * size.kv.heads.kv_width() + index_keys;
+        let pages = product([2, numbers, size.kv.layers, size.pages.get()]);
+        self.allocate(
+            "cache",
+            pages.saturating_add(product([4, size.state_numbers, size.states])),
+        )?;
         self.inner.cache(size)
     }
 
@@ -304,7 +320,6 @@ impl<D: Device> Device for Rigged<D> {
 
 impl<D: Device> Queue<Rigged<D>> for RiggedQueue<D> {
     hook_and_forward! { self => self.inner;
-        upload(slot: &mut D::Pinned, words: &[u32], target: Target, at: usize) -> ();
         download_rows(slot: &mut D::Pinned, from: &D::Hidden, at: usize, values: &mut [f32]) -> ();
         upload_pixels(slot: &mut D::Pinned, bytes: &[u8], out: &mut D::Operand) -> ();
         flush() -> ();
@@ -313,7 +328,34 @@ impl<D: Device> Queue<Rigged<D>> for RiggedQueue<D> {
     fn begin(&mut self, batch: &Batch, beside: bool) -> Result<()> {
         self.hooks.before("begin")?;
         (self.rows, self.outputs, self.undrawn) = (batch.rows(), batch.outputs(), None);
-        self.inner.begin(batch, beside)
+        let Some(hook) = &self.hooks.tamper else { return self.inner.begin(batch, beside) };
+        let changed = batch.changed(
+            |span, to, from| hook(Arguments::State { position: span.position, from, to }),
+            |position, coordinates| hook(Arguments::Coordinates { position, coordinates }),
+        )?;
+        let tables = [batch.table(), changed.table()];
+        self.tables = (tables[0] != tables[1]).then(|| tables.map(<[u32]>::to_vec));
+        self.inner.begin(&changed, beside)
+    }
+
+    fn upload(
+        &mut self,
+        slot: &mut D::Pinned,
+        words: &[u32],
+        target: Target,
+        at: usize,
+    ) -> Result<()> {
+        self.hooks.before("upload")?;
+        let range = at..at.saturating_add(words.len());
+        let words = match &self.tables {
+            Some([given, changed])
+                if target == Target::Table && given.get(range.clone()) == Some(words) =>
+            {
+                &changed[range]
+            }
+            _ => words,
+        };
+        self.inner.upload(slot, words, target, at)
     }
 
     fn upload_rows(
@@ -343,12 +385,13 @@ impl<D: Device> Queue<Rigged<D>> for RiggedQueue<D> {
     fn run(
         &mut self,
         program: &Program,
-        sections: Range<usize>,
+        mut sections: Range<usize>,
         weights: &Weights<D>,
         buffers: &mut RowBuffers<D>,
         cache: Option<&D::Cache>,
     ) -> Result<()> {
         let Self { inner, hooks, rows, .. } = self;
+        hooks.tamper(Arguments::Sections { program, sections: &mut sections })?;
         let tamper = |op: &mut Op| hooks.tamper(Arguments::Op { op, rows: *rows });
         let changed = hooks.tamper.as_ref().map(|_| program.changed(sections.clone(), tamper));
         let changed = changed.transpose()?;

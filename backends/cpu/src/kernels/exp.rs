@@ -80,6 +80,22 @@ pub fn gelu<S: Simd>(strip: &mut [f32; STRIP]) {
     }
 }
 
+/// See [`Kernels::silu`](super::Kernels::silu).
+#[inline(always)]
+pub fn silu<S: Simd>(numbers: &mut [f32]) {
+    for x in numbers {
+        *x = times_sigmoid::<S>(*x, *x);
+    }
+}
+
+/// See [`Kernels::sigmoid`](super::Kernels::sigmoid).
+#[inline(always)]
+pub fn sigmoid<S: Simd>(numbers: &mut [f32]) {
+    for x in numbers {
+        *x = times_sigmoid::<S>(1.0, *x);
+    }
+}
+
 /// `x * sigmoid(of)`.
 #[inline(always)]
 fn times_sigmoid<S: Simd>(x: f32, of: f32) -> f32 {

@@ -1,6 +1,7 @@
 //! The few inner loops that are compiled once for each instruction set, behind a safe interface.
 
 mod coded;
+mod delta;
 mod dot;
 mod exp;
 mod portable;
@@ -15,6 +16,7 @@ use half::bf16;
 use laneway_device::host::Runs;
 
 pub use self::coded::{BATCH, BatchSums, CHUNK, Chunk, Coded, Format};
+pub use self::delta::DeltaRows;
 pub use self::dot::Dots;
 pub use self::exp::Softmax;
 pub use self::tile::Tile;
@@ -85,6 +87,11 @@ pub struct Kernels {
     narrow: unsafe fn(&[f32], &mut [f32]),
     gate: unsafe fn(&mut [f32; STRIP]),
     gelu: unsafe fn(&mut [f32; STRIP]),
+    widen: unsafe fn(&[f32], usize, &mut [f32]),
+    silu: unsafe fn(&mut [f32]),
+    sigmoid: unsafe fn(&mut [f32]),
+    add_products: unsafe fn(&[f32], &[f32], &mut [f32]),
+    delta_rule: unsafe fn(&mut [f32], &mut DeltaRows<'_>),
     weigh: Weigh,
     dots: unsafe fn(Runs<'_>, &[f32], &mut [f32], &mut [f32]),
 }
@@ -92,7 +99,8 @@ pub struct Kernels {
 /// Compiles the kernels for a [`tile::Simd`], with the given attributes.
 macro_rules! compile {
     ($simd:ty $(, #[$features:meta])?) => {{
-        use $crate::kernels::{Chunk, Coded, Kernels, Runs, STRIP, Softmax, coded, dot, exp, tile};
+        use $crate::kernels::{Chunk, Coded, Kernels, Runs, STRIP, Softmax, coded, delta, dot, exp, tile};
+        const PER_WORD: usize = 2 / <$simd as tile::Simd>::STEPS;
         $(#[$features])?
         unsafe fn multiply(tile: &mut tile::Tile) {
             // SAFETY: the caller guarantees that the tile's sizes are right, and that the processor
@@ -123,6 +131,28 @@ macro_rules! compile {
             exp::gelu::<$simd>(strip)
         }
         $(#[$features])?
+        fn widen(words: &[f32], at: usize, numbers: &mut [f32]) {
+            $crate::kernels::widen(PER_WORD, words, at, numbers)
+        }
+        $(#[$features])?
+        fn silu(numbers: &mut [f32]) {
+            exp::silu::<$simd>(numbers)
+        }
+        $(#[$features])?
+        fn sigmoid(numbers: &mut [f32]) {
+            exp::sigmoid::<$simd>(numbers)
+        }
+        $(#[$features])?
+        fn add_products(a: &[f32], b: &[f32], sums: &mut [f32]) {
+            for (sum, (&a, &b)) in sums.iter_mut().zip(a.iter().zip(b)) {
+                *sum = exp::mul_add::<$simd>(a, b, *sum);
+            }
+        }
+        $(#[$features])?
+        fn delta_rule(matrix: &mut [f32], rows: &mut delta::DeltaRows<'_>) {
+            delta::delta_rule::<$simd>(matrix, rows)
+        }
+        $(#[$features])?
         unsafe fn weigh(
             softmax: &mut Softmax,
             scores: &mut [f32; STRIP],
@@ -138,8 +168,22 @@ macro_rules! compile {
         fn dots(weights: Runs<'_>, x: &[f32], widened: &mut [f32], sums: &mut [f32]) {
             dot::dots(weights, x, widened, sums)
         }
-        let per_word = 2 / <$simd as tile::Simd>::STEPS;
-        Kernels { per_word, multiply, multiply_coded, round, narrow, gate, gelu, weigh, dots }
+        Kernels {
+            per_word: PER_WORD,
+            multiply,
+            multiply_coded,
+            round,
+            narrow,
+            gate,
+            gelu,
+            widen,
+            silu,
+            sigmoid,
+            add_products,
+            delta_rule,
+            weigh,
+            dots,
+        }
     }};
 }
 #[cfg(target_arch = "x86_64")]
@@ -187,7 +231,55 @@ impl Kernels {
 
     /// Converts the start of an operand's `words` to f32, to fill `numbers`.
     pub fn widen(&self, words: &[f32], numbers: &mut [f32]) {
-        widen(self.per_word, words, numbers);
+        self.read(words, 0, numbers);
+    }
+
+    /// Fills `numbers` from an operand's `words`, starting at the number with index `at`.
+    pub fn read(&self, words: &[f32], at: usize, numbers: &mut [f32]) {
+        // SAFETY: `Kernels::of` checked that the processor has the instruction set.
+        unsafe { (self.widen)(words, at, numbers) }
+    }
+
+    /// The number with index `at` in an operand's `words`.
+    pub fn number(&self, words: &[f32], at: usize) -> f32 {
+        let mut number = [0.0];
+        widen(self.per_word, words, at, &mut number);
+        number[0]
+    }
+
+    /// Stores `numbers` in an operand's `words`, from the number with index `at` on. Unlike
+    /// [`narrow`](Self::narrow), it changes no other number, even one in the same word.
+    pub fn write(&self, numbers: &[f32], words: &mut [f32], at: usize) {
+        if self.per_word == 1 || (at | numbers.len()).is_multiple_of(2) {
+            return self.narrow(numbers, &mut words[self.words(at..at + numbers.len())]);
+        }
+        let halves = &mut bytemuck::cast_slice_mut(words)[at..];
+        halves.iter_mut().zip(numbers).for_each(|(half, &number)| *half = bf16::from_f32(number));
+    }
+
+    /// Replaces each number `x` with `x * sigmoid(x)`.
+    pub fn silu(&self, numbers: &mut [f32]) {
+        // SAFETY: `Kernels::of` checked that the processor has the instruction set.
+        unsafe { (self.silu)(numbers) }
+    }
+
+    /// Replaces each number with its sigmoid.
+    pub fn sigmoid(&self, numbers: &mut [f32]) {
+        // SAFETY: `Kernels::of` checked that the processor has the instruction set.
+        unsafe { (self.sigmoid)(numbers) }
+    }
+
+    /// `sums += a * b`, number by number.
+    pub fn add_products(&self, a: &[f32], b: &[f32], sums: &mut [f32]) {
+        // SAFETY: `Kernels::of` checked that the processor has the instruction set.
+        unsafe { (self.add_products)(a, b, sums) }
+    }
+
+    /// Takes at least one row through one head's `matrix` of a
+    /// [delta rule](laneway_device::Op::DeltaRule).
+    pub fn delta_rule(&self, matrix: &mut [f32], rows: &mut DeltaRows<'_>) {
+        // SAFETY: `Kernels::of` checked that the processor has the instruction set.
+        unsafe { (self.delta_rule)(matrix, rows) }
     }
 
     /// Replaces each gate in the first half of `strip` with `silu(gate) * up`, where the ups are
@@ -220,11 +312,11 @@ impl Kernels {
 }
 
 #[inline(always)]
-fn widen(per_word: usize, words: &[f32], numbers: &mut [f32]) {
+fn widen(per_word: usize, words: &[f32], at: usize, numbers: &mut [f32]) {
     if per_word == 1 {
-        return numbers.copy_from_slice(&words[..numbers.len()]);
+        return numbers.copy_from_slice(&words[at..][..numbers.len()]);
     }
-    for (number, &bits) in numbers.iter_mut().zip(bytemuck::cast_slice::<_, u16>(words)) {
+    for (number, &bits) in numbers.iter_mut().zip(&bytemuck::cast_slice::<_, u16>(words)[at..]) {
         *number = f32::from_bits(u32::from(bits) << 16);
     }
 }

@@ -13,9 +13,9 @@ use parking_lot::Mutex;
 
 use super::Machine;
 use crate::cache::{Cache, PAGE};
-use crate::grid::Operand;
+use crate::grid::{Grid, Operand};
 use crate::kernels::{Ahead, LANES, Line, Panels, Softmax, TILE, Tile, tiles};
-use crate::memory::{Heap, Memory};
+use crate::memory::{Disjoint, Heap, Memory};
 
 /// The rows of one span that fall in one page.
 pub struct PageRun {
@@ -27,6 +27,16 @@ pub struct PageRun {
     pub pages_at: usize,
 }
 
+/// Which positions of its request a row attends to.
+#[derive(Clone, Copy)]
+pub enum Reach {
+    /// Every row sees so many positions.
+    Fixed(usize),
+    /// A row sees the positions up to and including its own. If those are more than this, the row is
+    /// left out.
+    CausalUpTo(usize),
+}
+
 /// What rope and attention know about a step, and their scratch memory.
 pub struct Attending {
     pub(super) heads: Heads,
@@ -35,6 +45,8 @@ pub struct Attending {
     pub(super) positions: Vec<u32>,
     /// The step's table, which holds the page lists.
     pub(super) table: Vec<u32>,
+    /// Where the rows' coordinates start in the table, if it has them.
+    pub(super) coordinates_at: Option<usize>,
     /// Scratch memory for each thread.
     pub(super) scratch: Vec<Mutex<Scratch>>,
 }
@@ -63,12 +75,14 @@ impl Attending {
             runs: reserved(purpose, workspace.rows.get())?,
             positions: reserved(purpose, workspace.rows.get())?,
             table: reserved(purpose, workspace.table_words)?,
+            coordinates_at: None,
             scratch: (0..threads).map(scratch).collect::<Result<_>>()?,
         })
     }
 
     /// Starts a step: copies its table, and cuts its spans at page boundaries.
-    pub fn begin(&mut self, batch: &Batch) {
+    pub fn begin(&mut self, batch: &Batch, coordinates_at: Option<usize>) {
+        self.coordinates_at = coordinates_at;
         batch.table().clone_into(&mut self.table);
         self.runs.clear();
         self.positions.clear();
@@ -85,90 +99,160 @@ impl Attending {
     }
 }
 
-impl Machine {
-    /// Attends from each row to the first `length` positions of its request. Without a `length`, a
-    /// row attends up to and including its own position.
+/// The queries of some consecutive rows that share a KV head, on their way through the pages.
+pub(super) struct Queries<'a> {
+    machine: &'a Machine,
+    rows: Range<usize>,
+    /// The query heads. They are numbered first within a row.
+    heads: Range<usize>,
+    size: usize,
+    queries: &'a mut [f32],
+    /// Each query's weighted sum of values.
+    sums: &'a mut [f32],
+    softmaxes: &'a mut [Softmax],
+    scores: [[f32; PAGE]; TILE],
+}
+
+impl<'a> Queries<'a> {
+    pub fn new(
+        machine: &'a Machine,
+        (qkv, rows): (&Grid, Range<usize>),
+        (heads, kv_head): (Heads, usize),
+        scratch: &'a mut Scratch,
+    ) -> Self {
+        let (group, stride) = (heads.query / heads.kv, heads.size.next_multiple_of(LANES));
+        let count = rows.len() * group;
+        let this = Self {
+            machine,
+            rows,
+            heads: kv_head * group..(kv_head + 1) * group,
+            size: heads.size,
+            queries: &mut scratch.queries[..count * stride],
+            sums: &mut scratch.numbers[..count * stride],
+            softmaxes: &mut scratch.softmaxes[..count],
+            scores: [[0.0; PAGE]; TILE],
+        };
+        for query in 0..count {
+            let (row, words) = this.place(query);
+            this.queries[query * stride..][..words.len()].copy_from_slice(&qkv.row(row)[words]);
+        }
+        this.sums.fill(0.0);
+        this.softmaxes.fill(Softmax::EMPTY);
+        this
+    }
+
+    /// The row and the words that hold a query, and its result.
+    fn place(&self, query: usize) -> (usize, Range<usize>) {
+        let first = (self.heads.start + query % self.heads.len()) * self.size;
+        let words = self.machine.kernels.words(first..first + self.size);
+        (self.rows.start + query / self.heads.len(), words)
+    }
+
+    /// Attends to one page, and prefetches the keys of the next. `visible` says how many of the page's
+    /// positions a row sees, given its index among these rows. No row sees fewer than the one before.
+    pub fn attend(
+        &mut self,
+        [keys, values, next_keys]: [Panels<'_>; 3],
+        scale: f32,
+        visible: impl Fn(usize) -> usize,
+    ) {
+        let (kernels, stride, group) =
+            (&self.machine.kernels, values.count * LANES, self.heads.len());
+        let tiles = tiles(0..self.softmaxes.len(), TILE);
+        let tile_count = tiles.len();
+        for (index, tile) in tiles.enumerate() {
+            let sums = &mut self.sums[tile.start * stride..tile.end * stride];
+            let reach = visible((tile.end - 1) / group);
+
+            let panels = Panels { count: reach.div_ceil(LANES), ..keys };
+            let ahead = Ahead::share_of(values, index, tile_count);
+            let mut rows: [&[f32]; TILE] = [&[]; TILE];
+            for (row, query) in rows.iter_mut().zip(tile.clone()) {
+                *row = &self.queries[query * stride..];
+            }
+            let (rows, out) = (&rows[..tile.len()], self.scores.as_flattened_mut());
+            kernels.multiply(Tile { rows, panels, ahead, out, stride: PAGE, resume: false });
+
+            let rows = self.scores.iter_mut().zip(sums.chunks_exact_mut(stride));
+            for (query, (scores, sums)) in tile.clone().zip(rows) {
+                kernels.weigh(
+                    &mut self.softmaxes[query],
+                    scores,
+                    visible(query / group),
+                    scale,
+                    sums,
+                );
+            }
+            let ahead = Ahead::share_of(next_keys, index, tile_count);
+            self.machine.add_values(&self.scores[..tile.len()], values, reach, ahead, sums);
+        }
+    }
+
+    /// Writes the results to `out`.
     ///
-    /// A task is one KV head of one [`PageRun`].
+    /// # Safety
+    ///
+    /// No other thread may be using these heads of these rows of `out`.
+    pub unsafe fn finish(self, out: &Disjoint<'_, f32>) {
+        let stride = self.size.next_multiple_of(LANES);
+        for query in 0..self.softmaxes.len() {
+            let (row, words) = self.place(query);
+            // A masked position adds zero, which changes -0 into +0, and the number of masked
+            // positions depends on which rows share the tile. Adding zero to every sum makes the
+            // sign the same in any batch.
+            let scale = self.softmaxes[query].total().recip();
+            let sums = &mut self.sums[query * stride..][..self.size];
+            sums.iter_mut().for_each(|sum| *sum = *sum * scale + 0.0);
+            // SAFETY: the caller has these heads of these rows alone.
+            self.machine.kernels.narrow(sums, unsafe { out.part(row, words) });
+        }
+    }
+}
+
+impl Machine {
+    /// Attends from each row to the positions within its `reach`. A task is one KV head of one
+    /// [`PageRun`].
     pub fn attention(
         &self,
         Operand(qkv, _): &Operand,
         (cache, layer): (&Cache, usize),
         scale: f32,
-        length: Option<usize>,
+        reach: Reach,
         step: &Attending,
         Operand(out, _): &mut Operand,
     ) {
         let (heads, lines) = (step.heads, cache.lines.lock());
         let (lines, out) = (&**lines, out.disjoint());
-        let (group, stride) = (heads.query / heads.kv, cache.value_panels * LANES);
         self.pool.run(heads.kv * step.runs.len(), |task, thread| {
             // A span's later rows attend to more pages, and so take longer. They go first, so that
             // the threads finish together.
             let (head, run) = (task / step.runs.len(), task % step.runs.len());
             let run = &step.runs[step.runs.len() - 1 - run];
-            let count = run.rows.len() * group;
-            let place = |query: usize| {
-                let first = (head * group + query % group) * heads.size;
-                (run.rows.start + query / group, self.kernels.words(first..first + heads.size))
+            let (length, height) = match reach {
+                Reach::Fixed(length) => (Some(length), run.rows.len()),
+                Reach::CausalUpTo(most) => {
+                    (None, run.rows.len().min(most.saturating_sub(run.position)))
+                }
             };
-
-            let scratch = &mut *step.scratch[thread].lock();
-            let sums = &mut scratch.numbers[..count * stride];
-            let softmaxes = &mut scratch.softmaxes[..count];
-            let queries = &mut scratch.queries[..count * stride];
-            for (query, copy) in queries.chunks_exact_mut(stride).enumerate() {
-                let (row, words) = place(query);
-                copy[..words.len()].copy_from_slice(&qkv.row(row)[words]);
+            if height == 0 {
+                return;
             }
-            sums.fill(0.0);
-            softmaxes.fill(Softmax::EMPTY);
+            let (rows, scratch) =
+                (run.rows.start..run.rows.start + height, &mut step.scratch[thread].lock());
+            let mut queries = Queries::new(self, (qkv, rows), (heads, head), scratch);
 
-            let seen = |query: usize| length.unwrap_or(run.position + query / group + 1);
+            let seen = |row: usize| length.unwrap_or(run.position + row + 1);
             let pages = &step.table[run.pages_at..][..seen(0).div_ceil(PAGE)];
             let block = |number: usize| cache.read(lines, cache.block(pages[number], layer, head));
-            let mut scores = [[0.0; PAGE]; TILE];
             for number in 0..pages.len() {
-                let last = number + 1 == pages.len();
-                let (keys, values) = block(number);
-                let (next_keys, _) = block(number + usize::from(!last));
-                let visible = |query| if last { seen(query) - number * PAGE } else { PAGE };
-                let tiles = tiles(0..count, TILE);
-                let tile_count = tiles.len();
-                for (index, tile) in tiles.enumerate() {
-                    let sums = &mut sums[tile.start * stride..tile.end * stride];
-                    let reach = visible(tile.end - 1);
-
-                    let panels = Panels { count: reach.div_ceil(LANES), ..keys };
-                    let ahead = Ahead::share_of(values, index, tile_count);
-                    let mut rows: [&[f32]; TILE] = [&[]; TILE];
-                    for (row, query) in rows.iter_mut().zip(tile.clone()) {
-                        *row = &queries[query * stride..];
-                    }
-                    let (rows, out) = (&rows[..tile.len()], scores.as_flattened_mut());
-                    let product = Tile { rows, panels, ahead, out, stride: PAGE, resume: false };
-                    self.kernels.multiply(product);
-
-                    let rows = scores.iter_mut().zip(sums.chunks_exact_mut(stride));
-                    for (query, (scores, sums)) in tile.clone().zip(rows) {
-                        let softmax = &mut softmaxes[query];
-                        self.kernels.weigh(softmax, scores, visible(query), scale, sums);
-                    }
-                    let ahead = Ahead::share_of(next_keys, index, tile_count);
-                    self.add_values(&scores[..tile.len()], values, reach, ahead, sums);
-                }
+                let ((keys, values), (next_keys, _)) =
+                    (block(number), block((number + 1).min(pages.len() - 1)));
+                queries.attend([keys, values, next_keys], scale, |row| {
+                    PAGE.min(seen(row) - number * PAGE)
+                });
             }
-
-            for (query, sums) in sums.chunks_exact_mut(stride).enumerate() {
-                // A masked position adds zero, which changes -0 into +0, and the number of masked
-                // positions depends on which rows share the tile. Adding zero to every sum makes
-                // the sign the same in any batch.
-                let scale = softmaxes[query].total().recip();
-                sums.iter_mut().for_each(|sum| *sum = *sum * scale + 0.0);
-                let (row, words) = place(query);
-                // SAFETY: each task has its own heads of its own rows.
-                self.kernels.narrow(&sums[..heads.size], unsafe { out.part(row, words) });
-            }
+            // SAFETY: each task has its own heads of its own rows.
+            unsafe { queries.finish(&out) };
         });
     }
 

@@ -5,13 +5,19 @@ mod attention;
 mod experts;
 mod linear;
 mod norm;
+mod recurrent;
 mod rope;
 mod routes;
 mod rows;
+mod sparse;
+mod streams;
 
-pub use self::attention::Attending;
+pub use self::attention::{Attending, Reach};
 pub use self::experts::ROUND;
+pub use self::recurrent::{DeltaNet, States};
+pub use self::rope::Rope;
 pub use self::routes::Routes;
+pub use self::sparse::Choosing;
 use crate::kernels::Kernels;
 use crate::pool::Pool;
 

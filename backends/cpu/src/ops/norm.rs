@@ -1,8 +1,11 @@
 //! RMS norm, of whole rows or of single heads, and layer norm.
 
+use laneway_device::Gate;
+
 use super::{Attending, Machine};
 use crate::grid::{Hidden, Operand};
 use crate::kernels::LANES;
+use crate::scratch::{PerThread, parts};
 
 impl Machine {
     /// For each `row` below `rows`, writes the RMS norm of row `source(row)` of `x` to that row of
@@ -40,6 +43,32 @@ impl Machine {
         });
     }
 
+    /// Applies RMS norm to each head of `x`, and multiplies it by `gate` of the numbers from column
+    /// `gates_at` on.
+    pub fn gated_norm(
+        &self,
+        (Operand(x, _), rows): (&mut Operand, usize),
+        (Operand(gates, _), gates_at): (&Operand, usize),
+        gate: Gate,
+        (gains, epsilon): (&[f32], f32),
+        scratch: &PerThread<f32>,
+    ) {
+        let width = x.width();
+        self.each_row(x, rows, |row, words, thread| {
+            let scratch = &mut scratch.of(thread);
+            let [numbers, opened] = parts(scratch, [width; 2]);
+            self.kernels.widen(words, numbers);
+            numbers.chunks_mut(gains.len()).for_each(|head| norm_in_place(head, gains, epsilon));
+            self.kernels.read(gates.row(row), gates_at, opened);
+            match gate {
+                Gate::Silu => self.kernels.silu(opened),
+                Gate::Sigmoid => self.kernels.sigmoid(opened),
+            }
+            numbers.iter_mut().zip(opened).for_each(|(number, opened)| *number *= *opened);
+            self.kernels.narrow(numbers, words);
+        });
+    }
+
     /// Writes the layer norm of the first `rows` of `x` to `out`.
     pub fn layer_norm(
         &self,
@@ -62,7 +91,7 @@ impl Machine {
     }
 
     fn norm_row(&self, x: &[f32], gains: &[f32], epsilon: f32, words: &mut [f32]) {
-        let scale = (mean(x, |x| x * x) + epsilon).sqrt().recip();
+        let scale = inverse_rms(x, epsilon);
         self.rewrite(words, x.len(), |columns, _, normed| {
             let inputs = x[columns.clone()].iter().zip(&gains[columns]);
             for (normed, (x, gain)) in normed.iter_mut().zip(inputs) {
@@ -72,13 +101,27 @@ impl Machine {
     }
 }
 
-/// The mean of `term` over the numbers of `x`. It keeps one sum for each vector lane, so that the
-/// loop vectorises.
+/// Applies RMS norm to `x`, with the first of `gains`.
+pub(super) fn norm_in_place(x: &mut [f32], gains: &[f32], epsilon: f32) {
+    let scale = inverse_rms(x, epsilon);
+    x.iter_mut().zip(gains).for_each(|(x, gain)| *x = *x * scale * gain);
+}
+
+fn inverse_rms(x: &[f32], epsilon: f32) -> f32 {
+    (mean(x, |x| x * x) + epsilon).sqrt().recip()
+}
+
 fn mean(x: &[f32], term: impl Fn(f32) -> f32) -> f32 {
+    sum_of(x, term) / x.len() as f32
+}
+
+/// The sum of `term` over the numbers of `x`. It keeps one sum for each vector lane, so that the loop
+/// vectorises.
+pub(super) fn sum_of(x: &[f32], term: impl Fn(f32) -> f32) -> f32 {
     let mut sums = [0.0; LANES];
     let (whole, rest) = x.as_chunks::<LANES>();
     for numbers in whole {
         sums.iter_mut().zip(numbers).for_each(|(sum, &x)| *sum += term(x));
     }
-    sums.into_iter().chain(rest.iter().map(|&x| term(x))).sum::<f32>() / x.len() as f32
+    sums.into_iter().chain(rest.iter().map(|&x| term(x))).sum()
 }

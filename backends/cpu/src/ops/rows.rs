@@ -50,6 +50,55 @@ impl Machine {
         });
     }
 
+    /// `out *= sigmoid(gates)`, number by number.
+    pub fn gate_each(
+        &self,
+        Operand(gates, _): &Operand,
+        rows: usize,
+        Operand(out, _): &mut Operand,
+    ) {
+        self.each_row(out, rows, |row, words, _| {
+            self.rewrite(words, gates.width(), |columns, old, numbers| {
+                let opened = &mut [0.0; STRIP][..columns.len()];
+                self.kernels.read(gates.row(row), columns.start, opened);
+                self.kernels.sigmoid(opened);
+                self.kernels.widen(old, &mut numbers[..columns.len()]);
+                numbers.iter_mut().zip(opened).for_each(|(number, opened)| *number *= *opened);
+            });
+        });
+    }
+
+    /// `out = silu(scale * x)`, for as many numbers as `out` has.
+    pub fn silu(&self, Operand(x, _): &Operand, rows: usize, scale: f32, out: &mut Operand) {
+        let width = out.0.width();
+        self.each_row(&mut out.0, rows, |row, words, _| {
+            self.rewrite(words, width, |columns, _, numbers| {
+                let numbers = &mut numbers[..columns.len()];
+                self.kernels.read(x.row(row), columns.start, numbers);
+                numbers.iter_mut().for_each(|number| *number *= scale);
+                self.kernels.silu(numbers);
+            });
+        });
+    }
+
+    /// `out = x`.
+    pub fn round(&self, x: &Hidden, rows: usize, Operand(out, _): &mut Operand) {
+        self.each_row(out, rows, |row, words, _| {
+            self.kernels.narrow(&x.row(row)[..x.width()], words)
+        });
+    }
+
+    /// `sum += x`.
+    pub fn add(&self, Operand(x, _): &Operand, rows: usize, sum: &mut Hidden) {
+        self.each_row(sum, rows, |row, sums, _| {
+            for (sums, start) in sums[..x.width()].chunks_mut(STRIP).zip((0..).step_by(STRIP)) {
+                let terms = &mut [0.0; STRIP][..sums.len()];
+                self.kernels.read(x.row(row), start, terms);
+                sums.iter_mut().zip(terms).for_each(|(sum, term)| *sum += *term);
+            }
+        });
+    }
+
     /// Centres the pixels on zero: `out = byte - 127.5`.
     pub fn pixels(&self, bytes: &[u8], rows: usize, Operand(out, _): &mut Operand) {
         let width = out.width();

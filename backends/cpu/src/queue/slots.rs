@@ -11,7 +11,8 @@ use laneway_device::{
     Rows, check,
 };
 
-use super::{CpuQueue, lacks, no_routes};
+use super::CpuQueue;
+use super::ops::{lacks, no_routes};
 use crate::Cpu;
 use crate::arena::ALIGNMENT;
 use crate::grid::{Grid, Hidden, Operand};

@@ -100,6 +100,7 @@ impl Op {
                 program.has_width(bias, heads.values)?;
                 program.has_width(state, heads.state_numbers())?;
                 program.has_width(out, heads.value_width())?;
+                distinct(qkv, out)?;
                 distinct(gates.of, out)
             }
             Self::GatedNorm { x, gates, gains, epsilon, .. } => {

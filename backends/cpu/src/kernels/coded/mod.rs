@@ -165,6 +165,6 @@ pub(super) fn round<S: Simd>(words: &[f32], chunks: &mut [Chunk]) {
 #[inline(always)]
 fn numbers<S: Simd>(words: &[f32]) -> [f32; CHUNK] {
     let mut numbers = [0.0; CHUNK];
-    super::widen(2 / S::STEPS, words, &mut numbers);
+    super::widen(2 / S::STEPS, words, 0, &mut numbers);
     numbers
 }

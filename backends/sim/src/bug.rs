@@ -2,8 +2,8 @@
 
 use std::ops::Range;
 
-use laneway_core::plan::uploads::{PICTURE_RUN, Upload, run_rows};
-use laneway_core::{Bytes, Invariant, Rows, TokenId, Tokens};
+use laneway_core::plan::uploads::{self, PICTURE_RUN, Upload, run_rows};
+use laneway_core::{Bytes, Capabilities, Invariant, Piece, Rows, StateAccess, TokenId, Tokens};
 use laneway_offload::{Move, Schedule};
 
 /// A mistake to plant in a [`Sim`](crate::Sim).
@@ -34,6 +34,19 @@ pub enum Bug {
     ReadsWrongPage,
     /// The row of a guess is sampled from a context that leaves out all of its piece's guesses.
     IgnoresGuesses,
+    /// The upload ring is sized as if no table's rows went through it.
+    ReservationLeavesLookupsOut,
+    /// A request's first row starts from whatever its recurrent state held before, and not from
+    /// zeros.
+    NeverClearsState,
+    /// A read that should start from a snapshot starts from whatever its own state holds.
+    SkipsRestore,
+    /// A snapshot is taken after its piece's last row, wherever it was asked for.
+    SnapshotsTooLate,
+    /// Each odd-numbered state lies in the same memory as the one before it.
+    SharesState,
+    /// A stream's row goes through its state twice, as it would if a step were run once to warm up.
+    AppliesRowTwice,
 }
 
 impl Bug {
@@ -43,7 +56,9 @@ impl Bug {
     /// The invariant that this bug breaks first.
     pub fn breaks(self) -> Invariant {
         match self {
-            Self::ReservationLeavesPicturesOut => Invariant::UploadFitsRing,
+            Self::ReservationLeavesPicturesOut | Self::ReservationLeavesLookupsOut => {
+                Invariant::UploadFitsRing
+            }
             Self::RunOneRowTooLong | Self::RunSizedInTokenIds => Invariant::RunsAreFull,
             Self::AllocatesDuringRead => Invariant::NoAllocDuringRead,
             Self::BorrowsPastCap | Self::KeepsLoan => Invariant::BuffersFitLendCap,
@@ -51,7 +66,50 @@ impl Bug {
                 Invariant::ExpertRingOrder
             }
             Self::ReadsWrongPage | Self::IgnoresGuesses => Invariant::SameAnswer,
+            Self::NeverClearsState
+            | Self::SkipsRestore
+            | Self::SnapshotsTooLate
+            | Self::SharesState
+            | Self::AppliesRowTwice => Invariant::StateIsCurrent,
         }
+    }
+
+    /// The size that a device with this bug gives the ring slots of `stage`, if it is `asked` for
+    /// that size.
+    pub(crate) fn spoil_slot(self, asked: Bytes, device: &Capabilities, stage: usize) -> Bytes {
+        asked.min(match self {
+            Self::ReservationLeavesPicturesOut => uploads::largest(device, stage, false),
+            Self::ReservationLeavesLookupsOut => {
+                uploads::largest(&device.clone().lookups([]), stage, true)
+            }
+            _ => asked,
+        })
+    }
+
+    /// If this bug is in the recurrent layers, puts its mistake into `piece`'s `access`. Returns a
+    /// second access if the bug adds one.
+    pub(crate) fn spoil_state(
+        self,
+        piece: &Piece,
+        access: &mut StateAccess,
+    ) -> Option<StateAccess> {
+        let StateAccess { from, to, snapshots, .. } = access;
+        match self {
+            Self::NeverClearsState => *from = from.or(Some(*to)),
+            Self::SkipsRestore => *from = from.and(Some(*to)),
+            Self::SnapshotsTooLate => {
+                snapshots.iter_mut().for_each(|it| it.at = piece.positions.end)
+            }
+            Self::SharesState => {
+                let snapshots = snapshots.iter_mut().map(|it| &mut it.state);
+                snapshots.chain(from).chain([to]).for_each(|state| state.0 &= !1);
+            }
+            Self::AppliesRowTwice if piece.decodes => {
+                return Some(StateAccess::new(Some(*to), *to, Vec::new()));
+            }
+            _ => {}
+        }
+        None
     }
 
     /// If this bug makes the uploads of a picture's rows too long, lengthens them in `uploads`.

@@ -3,14 +3,13 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use laneway_core::plan::uploads;
 use laneway_core::{Bytes, Fault, Invariant, Lane, Lanes, RequestId, Step, Time, Token};
 use laneway_engine::UploadRing;
 use laneway_offload::{ExpertReport, UnfinishedReads};
 
 use crate::cache::{Cache, Visit};
 use crate::findings::Findings;
-use crate::judge::{self, Claims, Loans, Pinned};
+use crate::judge::{self, Claims, Lineage, Loans, Pinned};
 use crate::model::Model;
 use crate::pipeline::Pipeline;
 use crate::setup::Setup;
@@ -24,6 +23,7 @@ pub(crate) struct Device {
     rings: Vec<UploadRing<Pinned>>,
     reservations: u64,
     claims: Claims,
+    lineage: Lineage,
     loans: Loans,
     /// An expert cache for each stage, or none if all experts are resident.
     caches: Vec<Cache>,
@@ -41,6 +41,7 @@ impl Device {
             rings: (0..stages).map(|_| UploadRing::default()).collect(),
             reservations: 0,
             claims: Claims::default(),
+            lineage: Lineage::default(),
             loans: Loans::new(stages),
             caches: Vec::new(),
             reads: UnfinishedReads::default(),
@@ -74,6 +75,7 @@ impl Device {
             sent.push(judge::upload(setup, step, stage, &mut self.rings[stage], findings)?);
         }
         self.claims.take(setup, step, findings);
+        self.lineage.launch(setup, step, findings);
         if step.lane == Lane::Read {
             self.loans.borrow(setup, step, findings);
             self.reads.begin(step);
@@ -153,6 +155,8 @@ impl Device {
         self.is_lost |= self.strikes(setup, Mishap::LostDevice(step.id));
         self.answers()?;
         if self.strikes(setup, Mishap::FailedStep(step.id)) {
+            self.lineage.spoil(setup, step);
+            self.model.fail(setup, step);
             return Err(Fault::step("an injected fault"));
         }
         Ok(self.model.run(setup, step))
@@ -162,6 +166,7 @@ impl Device {
     pub(crate) fn retire(&mut self, setup: &Setup, step: &Step) {
         if self.pipeline.remove(step.id) {
             self.claims.put_back(setup, step);
+            self.lineage.retire(setup, step);
             if step.lane == Lane::Read {
                 self.loans.give_back(setup, step, &mut self.findings);
                 self.caches.iter_mut().for_each(|cache| cache.end_read(step));
@@ -203,10 +208,8 @@ impl Device {
             return Err(Fault::step("an injected lack of pinned memory"));
         }
         for (stage, (ring, &asked)) in self.rings.iter_mut().zip(sizes).enumerate() {
-            let size = match setup.has(Bug::ReservationLeavesPicturesOut) {
-                true => asked.min(uploads::largest(&setup.capabilities, stage, false)),
-                false => asked,
-            };
+            let size =
+                setup.bug.map_or(asked, |it| it.spoil_slot(asked, &setup.capabilities, stage));
             ring.resize(size, |size| {
                 let took = allocate(setup, size, &mut self.pipeline, &mut self.findings);
                 *stall = stall.saturating_add(took);
@@ -218,6 +221,7 @@ impl Device {
 
     pub(crate) fn release(&mut self, setup: &Setup, request: RequestId) {
         self.loans.recall(request);
+        self.lineage.release(request);
         if self.reads.release(request) {
             self.start_refills(setup);
         }

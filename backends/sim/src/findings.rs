@@ -49,6 +49,12 @@ pub struct Tally {
     pub overlaps: u64,
     /// Uploads of a picture's rows.
     pub picture_runs: u64,
+    /// Uploads of the rows of a table that stays on the host.
+    pub lookup_runs: u64,
+    /// Snapshots of recurrent state that were taken.
+    pub snapshots: u64,
+    /// Pieces that started from a snapshot, or from any state other than the one that they wrote.
+    pub restores: u64,
     /// Times that a read borrowed slots of an expert cache.
     pub loans: u64,
     /// Experts that were uploaded for a step.

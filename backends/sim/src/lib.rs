@@ -1,10 +1,10 @@
 //! A Laneway back end in virtual time.
 //!
 //! The real engine runs on a [`Sim`]. Its steps take the time that a cost model predicts, and its
-//! tokens are a hash of what the KV pages hold, so a wrong page or a skipped row changes the
-//! answer. The simulator checks every step, and keeps each [`Violation`]. A [`Profile`] makes it
-//! stand for a real machine, a [`Mishap`] injects a fault, and a planted [`Bug`] shows that a test
-//! can fail.
+//! tokens are a hash of what the KV pages and recurrent states hold, so a wrong page, a stale state
+//! or a skipped row changes the answer. The simulator checks every step, and keeps each
+//! [`Violation`]. A [`Profile`] makes it stand for a real machine, a [`Mishap`] injects a fault,
+//! and a planted [`Bug`] shows that a test can fail.
 //!
 //! ```
 //! use futures::{TryStreamExt, join};

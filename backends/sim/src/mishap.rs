@@ -11,7 +11,8 @@ pub enum Mishap {
     /// This call of [`reserve`](laneway_engine::Backend::reserve), counted from 0, fails for lack
     /// of pinned memory.
     FailedAllocation(u64),
-    /// The step with this id fails at its fence, and leaves its KV pages unchanged.
+    /// The step with this id fails at its fence. It leaves its KV pages unchanged, and garbage in
+    /// the recurrent states that it was writing.
     FailedStep(StepId),
     /// The device is lost at this step's fence. Every call fails from then on.
     LostDevice(StepId),

@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
-use laneway_core::{Capabilities, CostModel, Lanes, Step, Work};
+use laneway_core::{Capabilities, CostModel, Lanes, Piece, StateAccess, StateId, Step, Work};
 use laneway_offload::{Overlap, StreamingCost};
 
 use crate::routing::Popularity;
@@ -60,6 +60,20 @@ impl Setup {
             let held = next.min(end).saturating_sub(first.max(start));
             (held > 0).then_some((index, held))
         })
+    }
+
+    /// What the device does with the recurrent states for `piece`, in order. That is the piece's
+    /// one access, unless a planted bug changes it.
+    pub(crate) fn state_accesses(&self, piece: &Piece) -> impl Iterator<Item = StateAccess> {
+        let mut access = piece.state.clone();
+        let again = self.bug.zip(access.as_mut()).and_then(|(bug, it)| bug.spoil_state(piece, it));
+        access.into_iter().chain(again)
+    }
+
+    /// The recurrent states that the device writes for `step`, snapshots included.
+    pub(crate) fn states_written(&self, step: &Step) -> impl Iterator<Item = StateId> {
+        let accesses = step.pieces.iter().flat_map(|piece| self.state_accesses(piece));
+        accesses.flat_map(|it| it.snapshots.into_iter().map(|it| it.state).chain([it.to]))
     }
 
     pub(crate) fn set_experts(&mut self, experts: Experts) {

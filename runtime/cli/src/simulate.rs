@@ -16,8 +16,8 @@ Examples:
 pub struct Args {
     #[command(flatten)]
     traffic: TrafficArgs,
-    /// The machine to simulate: default, streamed-experts, quarter-resident, two-cards, or a file
-    /// written by `calibrate`
+    /// The machine to simulate: default, streamed-experts, quarter-resident, two-cards, hybrid, or
+    /// a file written by `calibrate`
     #[arg(long, value_name = "NAME|FILE", default_value = "default")]
     profile: PathBuf,
 }

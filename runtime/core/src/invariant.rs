@@ -28,6 +28,9 @@ pub enum Invariant {
     /// Each slot, page and loan has one owner, is kept until the fence of any step that uses it,
     /// and is freed in the end.
     MemoryConserved,
+    /// A recurrent state is never stale, shared or applied twice: each piece starts from a state
+    /// that sums up exactly its request's earlier rows, and no other uses a state that it writes.
+    StateIsCurrent,
     /// A read that gave way or was parked goes on with nothing recomputed, unless it was preempted.
     PausedReadResumes,
     /// Every request ends exactly once.

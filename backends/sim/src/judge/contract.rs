@@ -2,6 +2,8 @@
 
 use laneway_core::{Capabilities, Encoding, Lane, Lanes, Piece, Rows, Step, Supply, Tokens, Work};
 
+use super::states::uses;
+
 /// Returns the formatted message as an error, unless the condition holds.
 macro_rules! require {
     ($holds:expr, $($breach:tt)+) => {
@@ -101,6 +103,7 @@ fn of_encoding(
         return Err(format!("it encodes for {} requests, or with no encoder", step.pieces.len()));
     };
     let is_bare = step.layers.is_empty() && step.ids.is_empty() && piece.positions.is_empty();
+    require!(piece.state.is_none(), "it runs no layer, and has {:?}", piece.state);
     require!(is_bare && step.lane == Lane::Read && !piece.samples, "it does more than encode");
     let Encoding { picture, rows, parts, hidden_buffers: buffers, .. } = encoding;
     let tile = piece.request.pictures.get(*picture).filter(|it| encoder.takes(it));
@@ -126,7 +129,8 @@ fn of_encoding(
 fn of_piece(capabilities: &Capabilities, step: &Step, piece: &Piece) -> Result<(), String> {
     let (start, end, rows) = (piece.positions.start, piece.positions.end, piece.rows());
     let guesses = piece.guesses.len();
-    let most_guesses = if step.lane == Lane::Decode { capabilities.max_guesses } else { 0 };
+    let may_guess = step.lane == Lane::Decode && capabilities.recurrence.is_none();
+    let most_guesses = if may_guess { capabilities.max_guesses } else { 0 };
     require!(
         guesses <= most_guesses as usize,
         "it has {guesses} guesses, and may have {most_guesses}"
@@ -156,5 +160,35 @@ fn of_piece(capabilities: &Capabilities, step: &Step, piece: &Piece) -> Result<(
     let is_cut =
         || piece.request.pictures.iter().any(|it| it.is_cut_at(start) || it.is_cut_at(end));
     require!(!(capabilities.whole_pictures && is_cut()), "it has only part of a picture");
+    of_state(capabilities, piece)
+}
+
+fn of_state(capabilities: &Capabilities, piece: &Piece) -> Result<(), String> {
+    let (start, end, state) = (piece.positions.start, piece.positions.end, &piece.state);
+    require!(state.is_some() == capabilities.recurrence.is_some(), "its `state` is {state:?}");
+    let Some((access, pool)) = state.as_ref().zip(capabilities.recurrence) else { return Ok(()) };
+    require!(
+        access.from.is_none() == (start == Tokens::ZERO),
+        "it starts row {} from {:?}",
+        start.0,
+        access.from
+    );
+    for (nth, (state, _)) in uses(access).enumerate() {
+        require!(state.0 < pool.states, "there is no {state:?}");
+        let is_new = uses(access).take(nth).all(|(earlier, _)| earlier != state);
+        require!(is_new, "a snapshot goes to {state:?}, which the piece uses otherwise");
+    }
+    let mut last = start;
+    for snapshot in &access.snapshots {
+        let at = snapshot.at;
+        require!(
+            last < at && at <= end,
+            "it has a snapshot at {} in rows {}..{}",
+            at.0,
+            last.0,
+            end.0
+        );
+        last = at;
+    }
     Ok(())
 }

@@ -7,11 +7,13 @@ mod claims;
 mod contract;
 mod loans;
 mod slab;
+mod states;
 mod uploads;
 
 pub(crate) use claims::Claims;
 pub(crate) use contract::contract;
 pub(crate) use loans::Loans;
 pub(crate) use slab::Slab;
+pub(crate) use states::Lineage;
 pub use uploads::run_is_full;
 pub(crate) use uploads::{Pinned, upload};

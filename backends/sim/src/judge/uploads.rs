@@ -3,8 +3,10 @@
 
 use std::ops::Range;
 
-use laneway_core::plan::uploads::{self, PIECE_WORDS, Upload};
-use laneway_core::{Bytes, Fault, Invariant, Piece, Rows, Step, Tokens};
+use laneway_core::plan::uploads::{
+    self, COORDINATE_WORDS, PIECE_WORDS, SNAPSHOT_WORDS, STATE_WORDS, Upload,
+};
+use laneway_core::{Bytes, Capabilities, Fault, Invariant, Piece, Rows, Step, Tokens};
 use laneway_engine::UploadRing;
 
 use crate::findings::Findings;
@@ -63,6 +65,16 @@ pub(crate) fn upload(
                 }
                 Bytes(row.0.saturating_mul(rows.0.into()))
             }
+            Upload::Lookup { lookup, rows } => {
+                findings.tally.lookup_runs += 1;
+                let row = setup.capabilities.lookups[*lookup].row;
+                let (is_last, rows) = (rows.end == step.rows().get(), Rows::of(rows.len()));
+                if !run_is_full(row, rows, is_last) {
+                    let detail = format!("table {lookup} sends a run of {rows} of {row}");
+                    findings.broke(Invariant::RunsAreFull, detail);
+                }
+                Bytes(row.0.saturating_mul(rows.0.into()))
+            }
             other => return Err(Fault::step(format!("the simulator can't send {other:?}"))),
         };
         let slot = ring.lease(size).map(|slot| slot.size).unwrap_or(ring.slot_size());
@@ -96,9 +108,7 @@ fn missing(setup: &Setup, step: &Step, stage: usize, plan: &[Upload]) -> Option<
         return needed.ne(plan.iter().cloned()).then_some("the pixels");
     }
     let embeds = stage == 0 && step.layers.start == 0;
-    let pages = |piece: &Piece| setup.capabilities.pages_for(piece.positions.end).get();
-    let words = step.pieces.iter().map(|it| (1 + it.guesses.len()) * PIECE_WORDS + pages(it));
-    let words: usize = words.sum();
+    let words: usize = step.pieces.iter().map(|it| table_words(&setup.capabilities, it)).sum();
     let table = plan.iter().try_fold(0, |sent, upload| match upload {
         Upload::Table(run) => (run.start == sent).then_some(run.end),
         _ => Some(sent),
@@ -116,8 +126,34 @@ fn missing(setup: &Setup, step: &Step, stage: usize, plan: &[Upload]) -> Option<
     });
     let checks = [
         ("the table", table == Some(words)),
+        ("the lookups", covers_lookups(&setup.capabilities, step, stage, plan)),
         ("the ids", ids == usize::from(embeds)),
         ("the pictures", runs.flat_map(each_row).eq(needed.flat_map(each_row))),
     ];
     checks.into_iter().find(|(_, is_covered)| !is_covered).map(|(what, _)| what)
+}
+
+/// How many words of its step's table describe `piece`.
+fn table_words(capabilities: &Capabilities, piece: &Piece) -> usize {
+    let pages = capabilities.pages_for(piece.positions.end).get();
+    let states = piece.state.iter().map(|it| STATE_WORDS + it.snapshots.len() * SNAPSHOT_WORDS);
+    let coordinates = usize::from(capabilities.coordinates) * piece.rows().get() * COORDINATE_WORDS;
+    (1 + piece.guesses.len()) * PIECE_WORDS + pages + states.sum::<usize>() + coordinates
+}
+
+/// Whether `plan` sends each of the step's rows once, in order, from each table whose layer the
+/// step runs on `stage`, and nothing from any other table.
+fn covers_lookups(capabilities: &Capabilities, step: &Step, stage: usize, plan: &[Upload]) -> bool {
+    capabilities.lookups.iter().enumerate().all(|(index, table)| {
+        let first: u32 = capabilities.stages[..stage].iter().map(|it| it.layers).sum();
+        let is_here = (first..first + capabilities.stages[stage].layers).contains(&table.layer);
+        let needed = if is_here && step.layers.contains(&table.layer) { step.ids.len() } else { 0 };
+        let sent = plan.iter().try_fold(0, |sent, upload| match upload {
+            Upload::Lookup { lookup, rows } if *lookup == index => {
+                (rows.start == sent).then_some(rows.end)
+            }
+            _ => Some(sent),
+        });
+        sent == Some(needed)
+    })
 }

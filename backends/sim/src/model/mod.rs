@@ -1,10 +1,12 @@
 //! A stand-in for a model, in which every token depends on everything that a real token would.
 //!
 //! A token is drawn from its **context**: a running hash of all rows so far, read back from the KV
-//! pages. So a wrong page, a skipped row or a skipped layer changes the answer.
+//! pages. So a wrong page, a skipped row or a skipped layer changes the answer. On a device that
+//! declares recurrence, the token also depends on what each recurrent layer's state holds.
 
 mod cells;
 mod digests;
+mod states;
 mod tiles;
 
 use std::sync::Arc;
@@ -14,6 +16,7 @@ use laneway_engine::{Sampled, Sampler};
 
 use self::cells::Cells;
 use self::digests::Digests;
+use self::states::{States, completed};
 use self::tiles::Tiles;
 use crate::Bug;
 use crate::setup::{Scrutiny, Setup};
@@ -33,6 +36,7 @@ struct Cell {
 pub(crate) struct Model {
     cells: Cells,
     digests: Digests,
+    states: States,
     hidden_buffers: Vec<Vec<Cell>>,
     tiles: Tiles,
     /// Scratch: the content of each row of the piece that is being run.
@@ -52,11 +56,20 @@ impl Model {
         for (index, piece) in step.pieces.iter().enumerate() {
             let own = ids.split_off(..piece.rows().get()).unwrap_or_default();
             self.forward(setup, step, index, own);
+            if piece.state.is_some() {
+                self.states.run(setup, step, piece, &self.rows);
+            }
             // A piece's scored rows come before those that it samples.
             let mut scored = piece.scored_rows(0);
             let draw = |context| match scored.next() {
-                Some(row) => scores.push(score(capabilities, row.id, row.top_logprobs, context)),
-                None => tokens.push(Token::new(sample(capabilities, &piece.request, context), 0.0)),
+                Some(it) => {
+                    let context = self.states.complete(context, it.row);
+                    scores.push(score(capabilities, it.id, it.top_logprobs, context));
+                }
+                None => {
+                    let context = self.states.complete(context, own.len() - 1);
+                    tokens.push(Token::new(sample(capabilities, &piece.request, context), 0.0));
+                }
             };
             // `digests` keeps only a running hash of each page's rows, from which the row of a
             // rejected guess can't be removed. So a device that takes guesses always uses `cells`,
@@ -71,6 +84,11 @@ impl Model {
         tokens
     }
 
+    /// Leaves what a `step` that failed half way might leave.
+    pub(crate) fn fail(&mut self, setup: &Setup, step: &Step) {
+        self.states.spoil(setup, step);
+    }
+
     /// Fills `rows` for the step's piece at `index`: from `ids` at layer 0, and otherwise from the
     /// hidden buffer. A buffered row that has been through the wrong number of layers counts as
     /// zero, which makes the answer wrong.
@@ -79,7 +97,7 @@ impl Model {
         self.rows.clear();
         if step.layers.start == 0 {
             let flaw = u64::from(!tiles::are_right(setup, step, index));
-            let rows = embed(&piece.request, piece.positions.start, ids);
+            let rows = embed(&setup.capabilities, &piece.request, piece.positions.start, ids);
             self.rows.extend(rows.map(|row| row ^ flaw));
         }
         let Some(buffer) = step.hidden_buffer else { return };
@@ -107,12 +125,14 @@ fn page_read(setup: &Setup, piece: &Piece, index: usize) -> PageId {
 /// The answer that `request` must get, however it is scheduled.
 pub(crate) fn answer(setup: Arc<Setup>, request: Arc<Request>) -> impl Iterator<Item = TokenId> {
     let most = setup.capabilities.fit(&request).unwrap_or_default().get();
-    let mut context = embed(&request, Tokens::ZERO, &request.prompt).fold(0, mix);
+    let mut context =
+        embed(&setup.capabilities, &request, Tokens::ZERO, &request.prompt).fold(0, mix);
     let mut has_stopped = false;
     (request.prompt_len().0..).take(most).map_while(move |position| {
-        let id = (!has_stopped).then(|| sample(&setup.capabilities, &request, context))?;
+        let device = &setup.capabilities;
+        let id = (!has_stopped).then(|| sample(device, &request, completed(device, context)))?;
         has_stopped = request.stop_tokens.contains(&id);
-        context = embed(&request, Tokens(position), &[id]).fold(context, mix);
+        context = embed(device, &request, Tokens(position), &[id]).fold(context, mix);
         Some(id)
     })
 }
@@ -120,10 +140,8 @@ pub(crate) fn answer(setup: Arc<Setup>, request: Arc<Request>) -> impl Iterator<
 /// The scores that `request`'s prompt must get, however it is scheduled.
 pub(crate) fn scores(capabilities: &Capabilities, request: &Request) -> Vec<Token> {
     let Some(scoring) = request.scoring else { return Vec::new() };
-    let contexts = embed(request, Tokens::ZERO, &request.prompt).scan(0, |context, row| {
-        *context = mix(*context, row);
-        Some(*context)
-    });
+    let contexts = running_hashes(0, embed(capabilities, request, Tokens::ZERO, &request.prompt));
+    let contexts = contexts.map(|context| completed(capabilities, context));
     let rows = contexts.zip(request.prompt.iter().skip(1)).skip(request.scored_rows().start.get());
     rows.map(|(context, &id)| score(capabilities, id, scoring.top_logprobs, context)).collect()
 }
@@ -139,15 +157,34 @@ fn score(capabilities: &Capabilities, id: TokenId, top: u32, context: u64) -> To
 }
 
 /// The content of each row with `ids`, from position `start` on: a hash of its id, its position,
-/// the request's variant and any picture there.
-fn embed(request: &Request, start: Tokens, ids: &[TokenId]) -> impl Iterator<Item = u64> {
+/// the request's variant, any picture there, and its coordinates if the device takes them.
+pub(crate) fn embed(
+    capabilities: &Capabilities,
+    request: &Request,
+    start: Tokens,
+    ids: &[TokenId],
+) -> impl Iterator<Item = u64> {
     let variant = hash(request.variant.as_deref().unwrap_or_default().as_bytes());
-    let pictures = &request.pictures;
+    let (pictures, positions) = (&request.pictures, start..start + Tokens::of(ids.len()));
+    let mut coordinates = capabilities.coordinates.then(|| request.coordinates(positions));
     ids.iter().zip(start.0..).map(move |(&id, position)| {
         let begun = &pictures[..pictures.partition_point(|picture| picture.at.0 <= position)];
         let picture = begun.last().filter(|picture| position < picture.positions().end.0);
         let picture = picture.map_or(0, |picture| hash(&picture.hash));
-        mix(variant ^ picture.rotate_left(1), u64::from(position) << 32 | u64::from(id))
+        let row = mix(variant ^ picture.rotate_left(1), u64::from(position) << 32 | u64::from(id));
+        let place = coordinates.as_mut().and_then(Iterator::next);
+        place.map_or(row, |place| place.into_iter().map(u64::from).fold(row, mix))
+    })
+}
+
+/// The running hash after each of `rows`, if it was `before` before the first.
+pub(crate) fn running_hashes(
+    before: u64,
+    rows: impl Iterator<Item = u64>,
+) -> impl Iterator<Item = u64> {
+    rows.scan(before, |hash, row| {
+        *hash = mix(*hash, row);
+        Some(*hash)
     })
 }
 

@@ -4,7 +4,7 @@ use std::fmt::Debug;
 use std::ops::RangeInclusive;
 
 use super::costs::{Curve, Seconds};
-use super::file::{Device, Encoder, Experts, File};
+use super::file::{Device, Encoder, Experts, File, Recurrence};
 
 /// The range of any term of a step's time. A figure of over an hour must be in the wrong unit.
 const SECONDS: RangeInclusive<f64> = 0.0..=3600.0;
@@ -17,6 +17,7 @@ pub(super) fn ranges(file: &File) -> Result<(), String> {
     within("beside.decode", file.beside.decode, 1.0..=1000.0)?;
     within("bytes_per_second.link", file.bytes_per_second.link, 1e3..=f64::INFINITY)?;
     within("bytes_per_second.pinning", file.bytes_per_second.pinning, 1e3..=f64::INFINITY)?;
+    file.recurrence.iter().try_for_each(|it| recurrence(it, &file.device))?;
     file.encoder.iter().try_for_each(|it| encoder(it, file))?;
     file.experts.iter().try_for_each(|it| experts(it, &file.device))
 }
@@ -33,6 +34,11 @@ fn device(device: &Device) -> Result<(), String> {
     within("device.carries", device.carries, 0..=64)?;
     within("device.long_carry", device.long_carry, 0..=1 << 24)?;
     within("device.vocabulary", device.vocabulary, 2..=u32::MAX)?;
+    within("the length of device.lookups", device.lookups.len(), 0..=64)?;
+    for &(layer, row) in &device.lookups {
+        within("a layer in device.lookups", layer, 0..=device.layers.iter().sum::<u32>() - 1)?;
+        within("a size in device.lookups", row, 1..=1 << 30)?;
+    }
     within("device.picture_row", device.picture_row.unwrap_or(1), 1..=1 << 30)
 }
 
@@ -61,6 +67,13 @@ fn curve(key: &str, curve: &Curve) -> Result<(), String> {
         (last, least) = (count, value);
     }
     Ok(())
+}
+
+fn recurrence(recurrence: &Recurrence, device: &Device) -> Result<(), String> {
+    within("recurrence.states", recurrence.states, 1..=1 << 17)?;
+    let all = u64::from(recurrence.states) * u64::from(device.layers.iter().sum::<u32>());
+    within("recurrence.states times the layers", all, 1..=1 << 24)?;
+    within("recurrence.size", recurrence.size, 0..=1 << 40)
 }
 
 fn experts(experts: &Experts, device: &Device) -> Result<(), String> {

@@ -19,6 +19,7 @@ pub(super) struct File {
     pub(super) beside: Beside,
     #[serde(default, skip_serializing_if = "is_default")]
     pub(super) bytes_per_second: Rates,
+    pub(super) recurrence: Option<Recurrence>,
     pub(super) encoder: Option<Encoder>,
     pub(super) experts: Option<Experts>,
 }
@@ -41,6 +42,11 @@ pub(super) struct Device {
     pub(super) shared_pages: bool,
     pub(super) whole_pictures: bool,
     pub(super) picture_row: Option<u64>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub(super) coordinates: bool,
+    /// Each table's layer, and the bytes that it uploads for a row.
+    #[serde(skip_serializing_if = "is_default")]
+    pub(super) lookups: Vec<(u32, u64)>,
 }
 
 impl Default for Device {
@@ -60,6 +66,8 @@ impl Default for Device {
             shared_pages: true,
             picture_row: None,
             whole_pictures: false,
+            coordinates: false,
+            lookups: Vec::new(),
         }
     }
 }
@@ -128,6 +136,14 @@ pub(super) struct Encoder {
     pub(super) carries: u32,
     #[serde(default)]
     pub(super) cached_tiles: u32,
+}
+
+#[derive(Clone, Copy, Debug, Deserialize, PartialEq, Serialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Recurrence {
+    pub(super) states: u32,
+    #[serde(default)]
+    pub(super) size: u64,
 }
 
 fn number<const N: u32>() -> u32 {

@@ -12,7 +12,9 @@ use std::path::Path;
 use std::sync::Arc;
 
 use laneway_core::plan::lending::Lending;
-use laneway_core::{Bytes, Capabilities, Encoder, Pages, Rows, Stage, Tokens, unicode};
+use laneway_core::{
+    Bytes, Capabilities, Encoder, Lookup, Pages, Recurrence, Rows, Stage, Tokens, unicode,
+};
 use toml::{Table, Value};
 
 use self::file::File;
@@ -24,11 +26,12 @@ const VERSION: i64 = 1;
 
 const LARGEST_FILE: u64 = 1 << 20;
 
-const BUILT_IN: [(&str, &str); 4] = [
+const BUILT_IN: [(&str, &str); 5] = [
     ("default", include_str!("../../profiles/default.toml")),
     ("streamed-experts", include_str!("../../profiles/streamed-experts.toml")),
     ("quarter-resident", include_str!("../../profiles/quarter-resident.toml")),
     ("two-cards", include_str!("../../profiles/two-cards.toml")),
+    ("hybrid", include_str!("../../profiles/hybrid.toml")),
 ];
 
 /// A machine's sizes and speeds. `Display` writes it as a profile file.
@@ -131,7 +134,13 @@ impl Profile {
             .shared_pages(device.shared_pages)
             .same_answer(true)
             .scores_prompts(true)
-            .whole_pictures(device.whole_pictures);
+            .whole_pictures(device.whole_pictures)
+            .coordinates(device.coordinates)
+            .lookups(Vec::from_iter(
+                device.lookups.iter().map(|it| Lookup::new(it.0, Bytes(it.1))),
+            ));
+        capabilities.recurrence =
+            self.0.recurrence.map(|it| Recurrence::new(it.states, Bytes(it.size)));
         capabilities.picture_row = device.picture_row.map(Bytes);
         capabilities.encoder = self.0.encoder.map(|it| {
             let encoder = Encoder::even(Rows(it.rows), Bytes(it.tile), it.parts, it.cost);

@@ -12,7 +12,7 @@ use laneway_engine::{Backend, Engine};
 
 use self::trials::{Stopwatch, Timing, Trials};
 use super::costs::Seconds;
-use super::file::{Beside, Device, Encoder, File, Rates};
+use super::file::{Beside, Device, Encoder, File, Rates, Recurrence};
 use super::{Profile, ProfileError, VERSION};
 
 /// The size of the ring slots whose allocation is timed. A model that takes pictures needs slots of
@@ -50,6 +50,9 @@ impl Profile {
             version: VERSION,
             about: about.to_owned(),
             device: device(&capabilities),
+            recurrence: capabilities
+                .recurrence
+                .map(|it| Recurrence { states: it.states, size: it.size.0 }),
             encoder: encoder(&capabilities).filter(|_| seconds.row > 0.0),
             seconds,
             beside,
@@ -85,6 +88,8 @@ fn device(capabilities: &Capabilities) -> Device {
         shared_pages: capabilities.shared_pages,
         picture_row: capabilities.picture_row.map(|row| row.0),
         whole_pictures: capabilities.whole_pictures,
+        coordinates: capabilities.coordinates,
+        lookups: capabilities.lookups.iter().map(|it| (it.layer, it.row.0)).collect(),
     }
 }
 

@@ -75,7 +75,8 @@ pub struct Capabilities {
     /// The most rows in a read (prefill) step. For decode steps, see [`Self::decode_rows`].
     pub max_rows: Rows,
     /// The most [guesses](crate::Piece#structfield.guesses) that one stream may add to a decode
-    /// step. With the default of 0, every piece samples at most one token.
+    /// step. With the default of 0, every piece samples at most one token. The scheduler takes it
+    /// as 0 for a model with `recurrence`, whose state can't take back a wrong guess.
     pub max_guesses: u32,
     /// The devices that the layers are spread over, in order.
     #[setters(into)]

@@ -4,7 +4,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::{
-    Advice, Correction, Ejection, Ending, Fault, Job, RequestId, Rows, Step, Time, Token, View,
+    Advice, Correction, Ejection, Ending, Fault, Job, RequestId, Rows, Snapshot, Step, Time, Token,
+    View,
 };
 
 /// Something that has just happened. The [`View`] that is passed with the event already shows the
@@ -32,6 +33,10 @@ pub enum Event<'a> {
     /// A step has failed. Each of its requests is about to fail too.
     #[non_exhaustive]
     StepFailed { step: &'a Step, fault: &'a Fault },
+    /// Every layer has written a snapshot of a request's recurrent state, and other requests can
+    /// now start from it. This follows the step's `Stepped`.
+    #[non_exhaustive]
+    SnapshotTaken { job: &'a Job, snapshot: Snapshot },
     /// A read stops so that another can go first.
     #[non_exhaustive]
     GaveWay { job: &'a Job, to: RequestId },
@@ -119,6 +124,8 @@ pub enum Awaited {
     Slot,
     /// There are too few KV pages, for this request or for one ahead of it in the queue.
     Pages,
+    /// A slot is free, but no recurrent state is.
+    State,
     /// The request has a slot, and waits for the next step of its read.
     Read,
     /// The request is a stream, and waits for a row in a decode step.

@@ -54,7 +54,7 @@ pub use policy::{
 };
 pub use positions::positions;
 pub use receipt::Receipt;
-pub use recurrence::{Recurrence, Snapshot, StateAccess};
+pub use recurrence::{Boundary, Landmark, Recurrence, Snapshot, StateAccess, States};
 pub use reply_format::{ReplyFormat, ToolReader};
 pub use request::{Request, Sampled, Token};
 pub use sampler::{Draw, Drawn, Sampler};

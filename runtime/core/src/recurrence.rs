@@ -53,3 +53,60 @@ pub struct Snapshot {
     /// Where the copy goes.
     pub state: StateId,
 }
+
+/// A page boundary that a request's rows are about to pass, where they could leave a snapshot.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Boundary {
+    /// How many of the request's positions lie before the boundary.
+    pub at: Tokens,
+    /// Why a later request is likely to start here. A boundary is asked about once without a
+    /// landmark and once for each that it has, and gets a snapshot if any of the answers is yes.
+    pub landmark: Option<Landmark>,
+}
+
+/// A reason to expect that a later request will start at a [`Boundary`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display, strum::VariantArray)]
+#[strum(serialize_all = "lowercase")]
+#[non_exhaustive]
+pub enum Landmark {
+    /// The prompt's last full page ends here, or would if the prompt were up to eight tokens
+    /// shorter. A chat template may leave those tokens out of the next turn. For a request that
+    /// scores part of its prompt, the last boundary before that part counts too.
+    Prompt,
+    /// The last full page of the answer so far ends here. Such a snapshot *rolls*: it replaces the
+    /// same request's earlier one. It serves the next turn, or the request after a preemption.
+    Answer,
+    /// Another prompt parts from this one here. Either the prefix cache has pages up to here and no
+    /// snapshot, or a request that has yet to be read shares the pages up to here.
+    Branch,
+}
+
+impl Landmark {
+    /// Every landmark.
+    pub const ALL: &[Self] = <Self as strum::VariantArray>::VARIANTS;
+}
+
+/// What the recurrent states are used for. `free`, `held`, `snapshots` and `unfinished` add up to
+/// the pool.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct States {
+    /// States that hold nothing.
+    pub free: u32,
+    /// The states of requests: one for each that holds pages.
+    pub held: u32,
+    /// Snapshots in the prefix cache. They are evicted when a request needs a state.
+    pub snapshots: u32,
+    /// Snapshots that some layer has yet to write.
+    pub unfinished: u32,
+    /// How many of the cached snapshots an admitted request has yet to start from. These can't be
+    /// evicted.
+    pub in_use: u32,
+    /// How many of the cached snapshots are retained for a next turn. These are evicted last.
+    pub retained: u32,
+    /// How many snapshots have ever entered the prefix cache.
+    pub taken: u64,
+    /// How many snapshots have ever left the prefix cache, by being evicted or replaced.
+    pub dropped: u64,
+}

@@ -85,8 +85,8 @@ pub use laneway_core::{
 };
 // The `Policy` trait, and the types in its questions and answers.
 pub use laneway_core::{
-    Admit, Compose, Cut, Displace, Draft, Event, Job, Lane, Limit, Occasion, Pace, Pause, Phase,
-    Policy, Purpose, Question, Questions, Rules, Settings, Share, View, Work,
+    Admit, Boundary, Compose, Cut, Displace, Draft, Event, Job, Lane, Limit, Occasion, Pace, Pause,
+    Phase, Policy, Purpose, Question, Questions, Rules, Settings, Share, View, Work,
 };
 // What a back end declares and is given.
 pub use laneway_core::{Capabilities, LinearCosts, Piece, Step};

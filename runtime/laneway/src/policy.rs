@@ -4,6 +4,6 @@
 //! the built-in rules are in [`policies`](crate::policies).
 
 pub use laneway_core::{
-    Advice, Awaited, Condition, Correction, Ejection, Ending, Invariant, Memory, Observer, Offence,
-    Opinion, Promise, Wait,
+    Advice, Awaited, Condition, Correction, Ejection, Ending, Invariant, Landmark, Memory,
+    Observer, Offence, Opinion, Promise, States, Wait,
 };

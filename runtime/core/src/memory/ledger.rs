@@ -69,17 +69,15 @@ impl Ledger {
     }
 
     /// Allocates a page to write: a free one, or else the cached one that has gone unused the
-    /// longest.
-    pub(super) fn take(&mut self) -> Option<PageId> {
+    /// longest. Also returns the key that the prefix cache has thereby lost, if any.
+    pub(super) fn take(&mut self) -> Option<(PageId, Option<Key>)> {
         let page = self.free.take().map(PageId).or_else(|| Some(self.cached.pop_first()?.1))?;
         let index = page.0 as usize;
         self.entries.resize(self.entries.len().max(index + 1), Entry::default());
         let entry = &mut self.entries[index];
-        if let Some(key) = entry.key.take() {
-            self.published.remove(&key);
-        }
+        let evicted = entry.key.take().inspect(|key| _ = self.published.remove(key));
         entry.holders = 1;
-        Some(page)
+        Some((page, evicted))
     }
 
     /// Adds one to the reference count (`holders`) of each of `pages`, which must already be in use
@@ -119,6 +117,19 @@ impl Ledger {
         if *self.published.entry(key).or_insert(page) == page {
             self.entries[page.0 as usize].key = Some(key);
         }
+    }
+
+    /// Like `publish`, but if the other page with the same content is only cached, frees that one.
+    pub(super) fn republish(&mut self, page: PageId, key: Key) {
+        if let Some(other) = self.find(&key)
+            && let entry @ Entry { holders: 0, pins: 0, .. } = &mut self.entries[other.0 as usize]
+        {
+            entry.key = None;
+            self.cached.remove(&entry.released);
+            self.published.remove(&key);
+            self.free.put(other.0);
+        }
+        self.publish(page, key);
     }
 
     /// Removes one holder from each of a sequence's pages. The last page is released first, so that

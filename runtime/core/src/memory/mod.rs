@@ -1,19 +1,24 @@
-//! The one owner of each request's device memory: its slot, its KV pages and their place in the
-//! prefix cache.
+//! The one owner of each request's device memory: its slot, its KV pages, its recurrent state, and
+//! their place in the prefix cache.
 //!
 //! This module only keeps the books. The scheduler decides who gains or loses memory, and never
 //! takes any from a request whose step is in flight.
 
+mod holdings;
 mod ledger;
 mod pins;
 mod prefix;
+mod recurrent;
+mod state_pool;
 
 use std::sync::Arc;
 
+use holdings::Holdings;
 use ledger::Ledger;
 use pins::{Pin, Pins};
 use prefix::Stem;
 pub(crate) use prefix::{Key, Keyer, Scope};
+use state_pool::StatePool;
 
 use crate::free_list::FreeList;
 use crate::{Capabilities, Job, Memory, PageId, Pages, Phase, Piece, SlotId, Time, Tokens};
@@ -41,11 +46,13 @@ impl Sequence {
     }
 }
 
-/// Allocates slots and KV pages to requests, and keeps the prefix cache.
+/// Allocates slots, KV pages and recurrent states to requests, and keeps the prefix cache.
 #[derive(Debug)]
 pub(crate) struct SequenceMemory {
     slots: FreeList,
     ledger: Ledger,
+    states: StatePool,
+    holdings: Holdings,
     pins: Pins,
     keyer: Keyer,
     pool: Pages,
@@ -59,9 +66,18 @@ impl SequenceMemory {
     pub(crate) fn new(capabilities: &Capabilities, tenants_share: bool) -> Self {
         let &Capabilities { pages: pool, page_size, shared_pages, whole_pictures, .. } =
             capabilities;
-        let (slots, ledger) = (FreeList::below(capabilities.slots), Ledger::new(pool));
-        let (pins, keyer) = (Pins::default(), Keyer::new(tenants_share));
-        Self { slots, ledger, pins, keyer, pool, page_size, shared_pages, whole_pictures }
+        Self {
+            slots: FreeList::below(capabilities.slots),
+            ledger: Ledger::new(pool),
+            states: StatePool::new(capabilities.recurrence.map_or(0, |it| it.states)),
+            holdings: Holdings::default(),
+            pins: Pins::default(),
+            keyer: Keyer::new(tenants_share),
+            pool,
+            page_size,
+            shared_pages,
+            whole_pictures,
+        }
     }
 
     /// Prepares a request that holds nothing, because it is new or was preempted, to be read from
@@ -73,11 +89,12 @@ impl SequenceMemory {
         restart(job, self.positions_in(self.cached_pages(job, 0).len()), Tokens::ZERO);
     }
 
-    /// Gives a request a slot, its cached prefix and new pages for the rest of what it must read.
-    /// The caller must first check that they are available. Pages that only soft pins keep count as
-    /// available.
+    /// Gives a request a slot, its cached prefix, new pages for the rest of what it must read, and
+    /// a state if the model has them. The caller must first check that they are available. Pages
+    /// that only soft pins keep count as available.
     pub(crate) fn admit(&mut self, job: &mut Job) {
-        if job.phase != Phase::Parked {
+        let is_new = job.phase != Phase::Parked;
+        if is_new {
             let reusable = self.cached_pages(job, 0);
             let cached = self.positions_in(reusable.len());
             self.ledger.share(&reusable);
@@ -86,8 +103,11 @@ impl SequenceMemory {
         }
         self.unpin_earlier_turns(job);
         while !self.grow(job, job.length())
-            && self.pins.drop_first(&mut self.ledger, |pin| pin.is_soft)
+            && self.pins.drop_first(&mut self.ledger, &mut self.states, |pin| pin.is_soft)
         {}
+        if is_new && self.is_recurrent() {
+            self.give_state(job);
+        }
         job.slot = self.slots.take().map(SlotId);
     }
 
@@ -98,7 +118,7 @@ impl SequenceMemory {
         }
         let request = &job.request;
         let (conversation, owner) = (self.keyer.conversation(request), self.keyer.owner(request));
-        self.pins.drop_all(&mut self.ledger, |pin| {
+        self.pins.drop_all(&mut self.ledger, &mut self.states, |pin| {
             conversation.is_some() && pin.conversation == conversation
                 || pin.stem.as_ref().is_some_and(|stem| stem.begins(job, owner))
         });
@@ -115,6 +135,9 @@ impl SequenceMemory {
         self.ledger.release(&job.sequence.pages[replaced.clone()]);
         Arc::make_mut(&mut job.sequence.pages)[replaced].copy_from_slice(&found);
         restart(job, cached, cached);
+        if self.is_recurrent() && !found.is_empty() {
+            self.move_start(job);
+        }
         !found.is_empty()
     }
 
@@ -122,7 +145,10 @@ impl SequenceMemory {
     /// pool runs out first.
     pub(crate) fn grow(&mut self, job: &mut Job, end: Tokens) -> bool {
         while self.positions_in(job.sequence.pages.len()) < end {
-            let Some(page) = self.ledger.take() else { return false };
+            let Some((page, evicted)) = self.ledger.take() else { return false };
+            if let Some(key) = evicted {
+                self.states.forget(&key);
+            }
             Arc::make_mut(&mut job.sequence.pages).push(page);
         }
         true
@@ -147,27 +173,35 @@ impl SequenceMemory {
         if self.shared_pages && !filled.is_empty() {
             self.keyer.extend(job, job.written(), self.page_size);
             for page in filled {
-                self.ledger.publish(job.sequence.pages[page], job.sequence.keys[page]);
+                let (page, key) = (job.sequence.pages[page], job.sequence.keys[page]);
+                match self.is_recurrent() {
+                    true => self.ledger.republish(page, key),
+                    false => self.ledger.publish(page, key),
+                }
             }
         }
     }
 
     /// Keeps a finished request's full pages from eviction until `until`, for its next turn. Pins
-    /// take at most half of the pool.
+    /// take at most half of the pages, and half of the states for their snapshots.
     pub(crate) fn pin(&mut self, job: &Job, until: Time) {
-        let written = job.sequence.keys.iter().take(self.next_page(job));
-        let pages = written.map_while(|key| self.ledger.find(key)).collect();
+        self.renew_pages(job);
+        let budget = Pages(self.pool.0 / 2);
+        let written = job.sequence.keys.iter().take(self.next_page(job).min(budget.get()));
+        let mut pages = written.map_while(|key| self.ledger.find(key)).collect();
+        let snapshots = self.is_recurrent().then(|| self.snapshots_to_pin(job, &mut pages));
         let (conversation, is_soft) = (self.keyer.conversation(&job.request), job.tool.is_some());
         let stem = Stem::of(job, self.keyer.owner(&job.request), self.page_size)
             .filter(|_| is_soft || conversation.is_none());
-        let pin = Pin { conversation, stem, is_soft, pages };
-        self.pins.add(&mut self.ledger, (until, job.id), pin, Pages(self.pool.0 / 2));
+        let pin =
+            Pin { conversation, stem, is_soft, pages, snapshots: snapshots.unwrap_or_default() };
+        self.pins.add(&mut self.ledger, &mut self.states, (until, job.id), pin, budget);
     }
 
     /// Of the conversations whose pages are retained, unpins the one whose time expires first.
     /// Returns whether there was one.
     pub(crate) fn unpin(&mut self) -> bool {
-        self.pins.drop_first(&mut self.ledger, |_| true)
+        self.pins.drop_first(&mut self.ledger, &mut self.states, |_| true)
     }
 
     pub(crate) fn free_slot(&mut self, job: &mut Job) {
@@ -176,8 +210,11 @@ impl SequenceMemory {
         }
     }
 
-    /// Releases all of a request's pages. Those that were entered in the prefix cache stay there.
+    /// Releases all of a request's pages, and its state. The pages and snapshots that were entered
+    /// in the prefix cache stay there.
     pub(crate) fn free_pages(&mut self, job: &mut Job) {
+        self.renew_pages(job);
+        self.holdings.close(&mut self.states, job.id);
         self.ledger.release(&std::mem::take(&mut job.sequence.pages));
     }
 }
@@ -256,20 +293,22 @@ impl SequenceMemory {
         (job.written().0 / self.page_size.0) as usize
     }
 
-    /// Whether `leader` has yet to fill a page that `follower` could use as its next one.
-    pub(crate) fn will_supply(&self, leader: &Job, follower: &Job) -> bool {
-        let page = self.next_page(follower);
-        let wanted = self.reusable_keys(follower).get(page);
-        wanted.is_some()
-            && leader.sequence.keys.get(page) == wanted
-            && self.next_page(leader) <= page
-    }
-
-    /// The position at which the pages that `follower` could take from `leader` end.
-    pub(crate) fn shared_end(&self, leader: &Job, follower: &Job) -> Tokens {
-        let page = self.next_page(follower);
-        let pairs = self.reusable_keys(follower).iter().zip(&leader.sequence.keys).skip(page);
-        self.positions_in(page + pairs.take_while(|(ours, theirs)| ours == theirs).count())
+    /// The position at which the pages that `follower` could take from `leader` end, if its next
+    /// page is one of them.
+    pub(crate) fn shared_end(&self, leader: &Job, follower: &Job) -> Option<Tokens> {
+        let keys = self.reusable_keys(follower);
+        let is_shared =
+            |page| keys.get(page).is_some_and(|key| leader.sequence.keys.get(page) == Some(key));
+        // A key stands for all the pages before it too, so a binary search finds the last match.
+        let (mut shared, mut unshared) = (self.next_page(follower), keys.len());
+        if !is_shared(shared) {
+            return None;
+        }
+        while unshared - shared > 1 {
+            let middle = shared.midpoint(unshared);
+            if is_shared(middle) { shared = middle } else { unshared = middle }
+        }
+        Some(self.positions_in(unshared))
     }
 
     fn pages_for(&self, tokens: Tokens) -> Pages {
@@ -285,16 +324,27 @@ impl SequenceMemory {
         &job.sequence.keys[..usable.min(job.sequence.keys.len())]
     }
 
-    /// The cached pages that `job` can use after its first `from` pages.
+    /// The cached pages that `job` can use after its first `from` pages. They end outside any
+    /// picture that must be read whole, and at a snapshot if the model has recurrent state.
     fn cached_pages(&self, job: &Job, from: usize) -> Vec<PageId> {
-        let keys = self.reusable_keys(job).iter().skip(from);
-        let mut pages: Vec<_> = keys.map_while(|key| self.ledger.find(key)).collect();
-        while self.whole_pictures
-            && !pages.is_empty()
-            && job.picture_across(self.positions_in(from + pages.len())).is_some()
-        {
+        let can_start = |at| {
+            !self.cuts_picture(job, at)
+                && (!self.is_recurrent() || self.snapshot_at(job, at).is_some())
+        };
+        let mut pages: Vec<_> = self.matching_pages(job, from).collect();
+        while !pages.is_empty() && !can_start(self.positions_in(from + pages.len())) {
             pages.pop();
         }
         pages
+    }
+
+    /// The pages in the prefix cache that have the same content as `job`'s after its first `from`.
+    fn matching_pages(&self, job: &Job, from: usize) -> impl Iterator<Item = PageId> {
+        self.reusable_keys(job).iter().skip(from).map_while(|key| self.ledger.find(key))
+    }
+
+    /// Whether position `at` lies inside a picture that must be read whole.
+    fn cuts_picture(&self, job: &Job, at: Tokens) -> bool {
+        self.whole_pictures && job.picture_across(at).is_some()
     }
 }

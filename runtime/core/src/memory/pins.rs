@@ -4,12 +4,16 @@
 //! Any pin is dropped for a stream that needs a page. A *soft* pin, which keeps pages while a tool
 //! runs, is also dropped for a request that waits for pages. All that it does is to have other
 //! cached pages evicted first.
+//!
+//! For a model with recurrent state, a pin also keeps the snapshots that make its pages usable. Any
+//! such pin is dropped for a waiting request that can get no other state.
 
 use std::collections::BTreeMap;
 
 use super::ledger::Ledger;
 use super::prefix::{Key, Stem};
-use crate::{PageId, Pages, RequestId, Time};
+use super::state_pool::StatePool;
+use crate::{PageId, Pages, RequestId, StateId, Time};
 
 /// Pins may share pages, such as those of a system prompt. This bounds the pins' own lists, which
 /// together name at most this many times as many pages as may be pinned.
@@ -32,20 +36,21 @@ pub(super) struct Pin {
     /// In the `Ledger`, a pin that is not soft is also a holder of its pages.
     pub(super) is_soft: bool,
     pub(super) pages: Vec<PageId>,
+    pub(super) snapshots: Vec<StateId>,
 }
 
 impl Pins {
-    /// Retains the pages of `pin`, which are one finished request's, but at most `budget` of them.
-    /// If more than `budget` pages would then be retained in all, drops other pins, starting with
-    /// the one that expires first.
+    /// Retains the pages and snapshots of `pin`, which are one finished request's. If more than
+    /// `budget` pages, or too many snapshots, would then be retained in all, drops other pins,
+    /// starting with the one that expires first.
     pub(super) fn add(
         &mut self,
         ledger: &mut Ledger,
+        states: &mut StatePool,
         key: (Time, RequestId),
-        mut pin: Pin,
+        pin: Pin,
         budget: Pages,
     ) {
-        pin.pages.truncate(budget.get());
         if pin.pages.is_empty() {
             return;
         }
@@ -54,9 +59,12 @@ impl Pins {
         if pin.is_soft {
             ledger.release(&pin.pages);
         }
+        pin.snapshots.iter().for_each(|&state| states.pin(state));
         self.listed += pin.pages.len();
-        while (ledger.pinned() > budget || self.listed > MOST_SHARING * budget.get())
-            && self.drop_first(ledger, |_| true)
+        while (ledger.pinned() > budget
+            || self.listed > MOST_SHARING * budget.get()
+            || states.pinned() > states.pin_budget())
+            && self.drop_first(ledger, states, |_| true)
         {}
         self.pins.insert(key, pin);
     }
@@ -71,26 +79,37 @@ impl Pins {
 
     /// Of the pins that pass `test`, drops the one that expires first. Returns whether there was
     /// one.
-    pub(super) fn drop_first(&mut self, ledger: &mut Ledger, test: impl Fn(&Pin) -> bool) -> bool {
+    pub(super) fn drop_first(
+        &mut self,
+        ledger: &mut Ledger,
+        states: &mut StatePool,
+        test: impl Fn(&Pin) -> bool,
+    ) -> bool {
         let Some((_, pin)) = self.pins.extract_if(.., |_, pin| test(pin)).next() else {
             return false;
         };
-        self.listed -= pin.release(ledger);
+        self.listed -= pin.release(ledger, states);
         true
     }
 
     /// Drops every pin that passes `test`.
-    pub(super) fn drop_all(&mut self, ledger: &mut Ledger, test: impl Fn(&Pin) -> bool) {
+    pub(super) fn drop_all(
+        &mut self,
+        ledger: &mut Ledger,
+        states: &mut StatePool,
+        test: impl Fn(&Pin) -> bool,
+    ) {
         for (_, pin) in self.pins.extract_if(.., |_, pin| test(pin)) {
-            self.listed -= pin.release(ledger);
+            self.listed -= pin.release(ledger, states);
         }
     }
 }
 
 impl Pin {
-    /// Lets go of the pages, and returns how many there were. Those that nothing else keeps become
-    /// the prefix cache's most recently used.
-    fn release(self, ledger: &mut Ledger) -> usize {
+    /// Lets go of the pages and snapshots, and returns how many pages there were. Those that
+    /// nothing else keeps become the prefix cache's most recently used.
+    fn release(self, ledger: &mut Ledger, states: &mut StatePool) -> usize {
+        self.snapshots.iter().rev().for_each(|&state| states.unpin(state));
         if self.is_soft {
             ledger.share(&self.pages);
         }

@@ -6,7 +6,7 @@ use crate::{Job, Picture, Request, Tokens};
 
 /// How many of a prompt's last tokens its next turn needn't repeat. A chat template ends a prompt by
 /// opening the answer, and some write that opening differently once the answer is history.
-const OPENING: Tokens = Tokens(8);
+pub(super) const OPENING: Tokens = Tokens(8);
 
 /// A page's key stands for its rows, every row before them, and the request's variant and
 /// [`Scope`].

@@ -4,7 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::{Bytes, Job, Question, Rows, Time};
+use crate::{Boundary, Bytes, Job, Question, Rows, Time};
 
 /// An answer to [`admit`](crate::Policy::admit).
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -210,6 +210,7 @@ pub enum Advice {
     Rank(Purpose, f64),
     Displace(Displace),
     Retain(Duration),
+    Snapshot(Boundary, bool),
     Join(bool),
     Limit(Limit),
     Pace(Pace),
@@ -227,6 +228,7 @@ impl Advice {
             Self::Rank(..) => Question::Rank,
             Self::Displace(_) => Question::Displace,
             Self::Retain(_) => Question::Retain,
+            Self::Snapshot(..) => Question::Snapshot,
             Self::Join(_) => Question::Join,
             Self::Limit(_) => Question::Limit,
             Self::Pace(_) => Question::Pace,
@@ -255,6 +257,10 @@ impl fmt::Display for Advice {
             Self::Displace(Displace::Park) => write!(f, "may park another"),
             Self::Displace(Displace::Evict) => write!(f, "may evict another"),
             Self::Retain(time) => write!(f, "retain for {time:?}"),
+            Self::Snapshot(Boundary { at, landmark }, takes) => {
+                write!(f, "{} snapshot after {at}", if *takes { "a" } else { "no" })?;
+                landmark.map_or(Ok(()), |landmark| write!(f, ", for the {landmark}"))
+            }
             Self::Join(true) => write!(f, "join"),
             Self::Join(false) => write!(f, "stay out of the step"),
             Self::Limit(Limit { rows, time }) => match (rows, time) {

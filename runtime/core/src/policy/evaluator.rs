@@ -11,8 +11,9 @@ use super::advice::{Verdict, least};
 use super::compose::{Kind, Node, Rule, each_rule, leaves};
 use super::influence::{Influence, unless_it_panics};
 use crate::{
-    Admit, Advice, Bytes, Cut, Displace, Draft, Ejection, Event, Job, Limit, Occasion, Offence,
-    Opinion, Pace, Pause, Policy, Question, Rows, Rules, Share, View, panic_message,
+    Admit, Advice, Boundary, Bytes, Cut, Displace, Draft, Ejection, Event, Job, Landmark, Limit,
+    Occasion, Offence, Opinion, Pace, Pause, Policy, Question, Rows, Rules, Share, View,
+    panic_message,
 };
 
 /// An installed policy. After its first offence, such as a panic or a malformed answer, it has no
@@ -103,6 +104,17 @@ impl Evaluator {
     pub(crate) fn retain(&self, view: &View, job: &Job) -> Option<Duration> {
         let ask = |policy: &dyn Policy| policy.retain(view, job);
         Some(self.ask(Question::Retain, view, job, ask, Advice::Retain, raise)?.advice)
+    }
+
+    /// Whether `job` should leave a snapshot at `boundary`. With no opinion, it leaves those that a
+    /// next turn and a follower need.
+    pub(crate) fn wants_snapshot(&self, view: &View, job: &Job, boundary: Boundary) -> bool {
+        let ask = |policy: &dyn Policy| policy.snapshot(view, job, boundary);
+        let report = |takes| Advice::Snapshot(boundary, takes);
+        match self.ask(Question::Snapshot, view, job, ask, report, lower) {
+            Some(answer) => answer.advice,
+            None => matches!(boundary.landmark, Some(Landmark::Prompt | Landmark::Branch)),
+        }
     }
 
     /// The rule that keeps `job` out of `draft`, if one does.

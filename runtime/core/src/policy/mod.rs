@@ -17,7 +17,7 @@ pub(crate) use evaluator::{Answer, Evaluator};
 pub use question::{Question, Questions};
 pub use threshold::{Attribute, Mark, Quantity, Threshold};
 
-use crate::{Bytes, Capabilities, Draft, Event, Job, Rows, View};
+use crate::{Boundary, Bytes, Capabilities, Draft, Event, Job, Rows, View};
 
 /// A rule: advice on who computes when.
 ///
@@ -97,6 +97,17 @@ pub trait Policy: Send + 'static {
     /// The next turn is the next request of the same conversation. If `job` names none or calls a
     /// tool, a request whose prompt goes on from `job`'s is a next turn as well.
     fn retain(&self, view: &View, job: &Job) -> Option<Duration> {
+        None
+    }
+
+    /// Does `job` leave a snapshot of its recurrent state at `boundary`? If any rule says no, it
+    /// doesn't. If no rule has an opinion, it does at the end of its
+    /// [prompt](crate::Landmark::Prompt) and at a [branch](crate::Landmark::Branch).
+    ///
+    /// This is asked only for a model with [`Recurrence`](crate::Recurrence), whose prefix hits
+    /// must end at a snapshot. A snapshot is skipped if no state can be spared for it, and those at
+    /// no landmark may take at most a quarter of the states for one request.
+    fn snapshot(&self, view: &View, job: &Job, boundary: Boundary) -> Option<bool> {
         None
     }
 

@@ -12,6 +12,7 @@ pub enum Question {
     Rank,
     Displace,
     Retain,
+    Snapshot,
     Join,
     Limit,
     Pace,

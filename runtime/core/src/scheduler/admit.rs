@@ -3,6 +3,8 @@
 //! A request is admitted only with pages for all that it has to read, so half-read prompts can't
 //! deadlock. While the head of the queue doesn't fit, no request that needs pages overtakes it, so
 //! a long prompt is admitted in the end.
+//!
+//! A recurrent state is taken and freed with the pages, so all that is said of them holds for it.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;

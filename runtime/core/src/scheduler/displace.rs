@@ -1,4 +1,5 @@
-//! Whether a waiting request fits, and which others would have to lose their slot or pages for it.
+//! Whether a waiting request fits, and which others would have to lose their slot, pages or
+//! recurrent state for it.
 
 use super::Context;
 use crate::{Displace, Job, Occasion, PageId, Pages, Pause, Purpose, RequestId, Tokens, View};
@@ -15,8 +16,11 @@ pub(super) fn needed_for(
     just_admitted: &[RequestId],
 ) -> Option<Vec<Displacement>> {
     let (view, job) = (cx.view, &cx.view.jobs[id]);
-    let mut needs_slot = view.free_slots() == 0;
-    if !needs_slot && shortfall(view, job, &view.memory.reusable(job)) == Pages::ZERO {
+    let (mut needs_slot, needs_state) = (view.free_slots() == 0, view.memory.lacks_state(job));
+    if !needs_slot
+        && !needs_state
+        && shortfall(view, job, &view.memory.reusable(job)) == Pages::ZERO
+    {
         return Some(Vec::new());
     }
     let holders = candidates(cx, job, just_admitted);
@@ -35,6 +39,16 @@ pub(super) fn needed_for(
                 victims.push((holder.id, Displace::Evict));
             }
         }
+    }
+    // Any eviction frees a state, and parking frees none. Nobody is evicted for a state while a
+    // snapshot is busy, since that snapshot can be evicted instead once its steps are done.
+    if needs_state && victims.is_empty() {
+        if view.memory.has_busy_snapshot(view.reading()) {
+            return None;
+        }
+        let (holder, _) = holders.iter().find(|&&(_, may)| may == Displace::Evict)?;
+        needs_slot &= holder.slot.is_none();
+        victims.push((holder.id, Displace::Evict));
     }
     if needs_slot {
         let mut running = holders.iter().filter(|(holder, _)| holder.slot.is_some());

@@ -109,7 +109,8 @@ impl Scheduler {
         self.queue.unblock();
     }
 
-    /// Frees a request's pages, and with them the hidden states of any half-read chunk or tile.
+    /// Frees a request's pages, and with them its recurrent state and the hidden states of any
+    /// half-read chunk or tile.
     fn free_pages(&mut self, id: RequestId) {
         let job = &mut self.view.jobs[id];
         self.view.memory.free_pages(job);

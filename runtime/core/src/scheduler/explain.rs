@@ -50,7 +50,12 @@ fn keeps_in_queue(cx: Context<'_>, job: &Job) -> (Awaited, Option<Arc<str>>) {
     }
     let mut overtakers = cx.view.running().filter(|other| other.id > job.id);
     let rule = overtakers.find_map(|other| culprit(cx, job, other)).cloned();
-    (if cx.view.free_slots() == 0 { Awaited::Slot } else { Awaited::Pages }, rule)
+    let on = match cx.view.free_slots() {
+        0 => Awaited::Slot,
+        _ if cx.view.memory.lacks_state(job) => Awaited::State,
+        _ => Awaited::Pages,
+    };
+    (on, rule)
 }
 
 fn keeps_from_reading(cx: Context<'_>, job: &Job) -> Option<Arc<str>> {

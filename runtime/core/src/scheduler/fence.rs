@@ -227,7 +227,8 @@ impl Scheduler {
 
     /// Adds the accepted tokens of `drawn` to a request's answer, reports them and any `scores`,
     /// and ends the request if its answer is complete. Pages filled since `written_from` go to the
-    /// prefix cache. A request that ended while the step ran only has its memory freed.
+    /// prefix cache, with their snapshots. A request that ended while the step ran only has its
+    /// memory freed.
     fn commit(
         &mut self,
         id: RequestId,
@@ -255,6 +256,11 @@ impl Scheduler {
         }
         if let Some(from) = written_from {
             self.view.memory.publish(job, from);
+        }
+        if self.view.memory.is_recurrent() {
+            for snapshot in self.view.memory.publish_snapshots(job) {
+                self.tell_of(id, |job| Event::SnapshotTaken { job, snapshot });
+            }
         }
         if let Some(finish) = finish {
             self.end(id, Ending::Finished(finish));

@@ -4,8 +4,8 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use super::cut::decode;
 use super::cut::read::{self, Plan};
+use super::cut::{decode, snapshots};
 use super::{Order, Scheduler, displace};
 use crate::plan::lending::Lending;
 use crate::view::Attempt;
@@ -166,7 +166,23 @@ impl Scheduler {
         }
     }
 
-    fn launch(&mut self, step: Step, limit: Rows, exclusive: bool) {
+    /// Tells each piece which recurrent states it reads and writes.
+    fn assign_states(&mut self, step: &mut Step) {
+        for piece in &mut step.pieces {
+            let wanted = || match step.layers.start {
+                0 => snapshots::wanted(self.context(), piece),
+                _ => Vec::new(),
+            };
+            self.policy.count_influence(|| BTreeSet::from_iter(wanted().iter().map(|it| it.at)));
+            let (wanted, view) = (wanted(), &mut self.view);
+            piece.state = Some(view.memory.access(&view.jobs[piece.id], &piece.positions, wanted));
+        }
+    }
+
+    fn launch(&mut self, mut step: Step, limit: Rows, exclusive: bool) {
+        if self.view.memory.is_recurrent() && !step.layers.is_empty() {
+            self.assign_states(&mut step);
+        }
         let step = Arc::new(step);
         self.view.launch(step.clone(), exclusive);
         self.tell(Event::Launched { step: &step, limit });

@@ -20,8 +20,8 @@ use jobs::Jobs;
 use crate::cost::Calibrated;
 use crate::memory::SequenceMemory;
 use crate::{
-    Bytes, Capabilities, CostModel, Lane, PageId, Pages, RequestId, Rows, Step, StepId, Time,
-    Tokens, Work,
+    Bytes, Capabilities, CostModel, Lane, PageId, Pages, RequestId, Rows, StateId, States, Step,
+    StepId, Time, Tokens, Work,
 };
 
 /// Everything that a rule may base its advice on. Requests are listed in the order that they were
@@ -71,10 +71,14 @@ pub struct Memory {
 
 impl View {
     pub(crate) fn new(
-        capabilities: Capabilities,
+        mut capabilities: Capabilities,
         costs: Arc<dyn CostModel>,
         tenants_share: bool,
     ) -> Self {
+        // A wrong guess can't be taken back out of a recurrent state.
+        if capabilities.recurrence.is_some() {
+            capabilities.max_guesses = 0;
+        }
         Self {
             now: Time::ZERO,
             jobs: Jobs::default(),
@@ -156,6 +160,27 @@ impl View {
         self.memory.pinned()
     }
 
+    /// What the recurrent states are used for, if the model has them.
+    pub fn states(&self) -> Option<States> {
+        self.memory.state_usage()
+    }
+
+    /// How many recurrent states requests could take now: the free ones, and those of snapshots
+    /// that are not being read or written. It is 0 for a model without recurrent state.
+    pub fn free_states(&self) -> u32 {
+        self.memory.states_left()
+    }
+
+    /// The recurrent state of `job`, which it holds for as long as it holds pages.
+    pub fn state_of(&self, job: &Job) -> Option<StateId> {
+        self.memory.state_of(job)
+    }
+
+    /// The states that hold the prefix cache's snapshots, in no particular order.
+    pub fn snapshots(&self) -> impl Iterator<Item = StateId> {
+        self.memory.snapshots()
+    }
+
     /// The size of the slots of each stage's upload ring. Empty until they are first reserved.
     pub fn ring(&self) -> &[Bytes] {
         &self.ring
@@ -172,8 +197,8 @@ impl View {
         self.deferrals.get(&job.id).map(|(rule, until)| (&**rule, *until))
     }
 
-    /// How much of `job` the prefix cache would supply now. It takes a look-up for each cached
-    /// page.
+    /// How much of `job` the prefix cache would supply now. With recurrent state, that is up to the
+    /// last snapshot. It takes a look-up for each cached page.
     pub fn cached(&self, job: &Job) -> Tokens {
         match job.slot {
             None if job.phase != Phase::Parked => {

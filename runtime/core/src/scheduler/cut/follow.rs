@@ -7,8 +7,11 @@
 //!
 //! Who follows whom is worked out anew for each step. A follower therefore never waits for a leader
 //! that has ended, has lost its slot or is held back by a rule: it reads the pages itself.
+//!
+//! With recurrent state, the pages are of use only up to a snapshot. A request then follows a
+//! leader that is going to leave one, however many of the shared pages that leader has filled.
 
-use super::{Context, primary};
+use super::{Context, primary, snapshots};
 use crate::view::Attempt;
 use crate::{Job, Tokens};
 
@@ -22,9 +25,9 @@ pub(super) fn leader_of<'a>(cx: Context<'a>, follower: &Job) -> Option<(&'a Job,
         return None;
     }
     let memory = &cx.view.memory;
-    let begun = cx.view.reading().filter(|job| job.attempt != Attempt::Unstarted);
-    begun.filter(|job| memory.will_supply(job, follower)).find_map(|leader| {
-        let end = memory.shared_end(leader, follower);
+    let mut begun = cx.view.reading().filter(|job| job.attempt != Attempt::Unstarted);
+    begun.find_map(|leader| {
+        let end = supplied_end(cx, leader, follower)?;
         let saved = end - follower.written();
         let is_quick =
             rows_until(cx, leader, end) <= saved + Tokens(saved.0 / 4) + memory.positions_in(1);
@@ -43,10 +46,22 @@ pub(super) fn awaits_page<'a>(
 ) -> bool {
     let memory = &cx.view.memory;
     let mut begun = cx.read_lane.begun().iter().map(|&id| &cx.view.jobs[id]);
-    let is_level = |other| memory.next_page(other) == memory.next_page(job);
+    let has_caught_up = |other| memory.next_page(other) >= memory.next_page(job);
+    let will_supply = |other: &Job| supplied_end(cx, other, job).is_some();
     job.attempt == Attempt::Unstarted
-        && (members.any(|member| memory.will_supply(member, job))
-            || begun.any(|other| memory.will_supply(other, job) && is_level(other)))
+        && (members.any(will_supply)
+            || begun.any(|other| has_caught_up(other) && will_supply(other)))
+}
+
+/// The position from which `follower` could start once `leader` has read that far, if `leader` has
+/// yet to supply it with anything.
+fn supplied_end(cx: Context<'_>, leader: &Job, follower: &Job) -> Option<Tokens> {
+    let memory = &cx.view.memory;
+    let end = memory.shared_end(leader, follower)?;
+    match memory.is_recurrent() {
+        true => snapshots::expected(cx, leader, end).filter(|&at| at > follower.written()),
+        false => (memory.next_page(leader) <= memory.next_page(follower)).then_some(end),
+    }
 }
 
 /// How many more rows must be read before `leader`'s pages up to position `end` are in the prefix

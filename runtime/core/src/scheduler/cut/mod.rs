@@ -9,6 +9,8 @@
 //! 3. The policy cuts a chunk, which [`companions`] fills up with short prompts, or has the whole
 //!    prompt go [`by_layers`].
 //! 4. [`slice`](mod@slice) fits the chunk to the time limit, but not below the [`floor`].
+//!
+//! For a model with recurrent state, [`snapshots`] then says where either kind of step leaves them.
 
 mod by_layers;
 mod companions;
@@ -19,6 +21,7 @@ mod follow;
 pub(super) mod primary;
 pub(super) mod read;
 mod slice;
+pub(super) mod snapshots;
 
 use std::ops::Range;
 

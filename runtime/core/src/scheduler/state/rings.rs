@@ -85,8 +85,8 @@ impl Rings {
         let mut uploads = uploads::of(step, capabilities, 0).into_iter();
         let Some(upload) = uploads.find(|it| it.size(capabilities) > slot) else { return Ok(()) };
 
-        // Token ids and page tables always fit a ring slot. So the upload is either a picture's
-        // rows, or pixels, whose step has only one piece.
+        // Token ids, tables and looked-up rows always fit a ring slot. So the upload is either a
+        // picture's rows, or pixels, whose step has only one piece.
         let piece = if let Upload::Picture { piece, .. } = upload { piece } else { 0 };
         let (size, id) = (upload.size(capabilities), step.pieces[piece].id);
         let mut sizes = view.ring.clone();

@@ -53,6 +53,11 @@ pub fn tool_is(name: impl Into<Arc<str>>) -> impl Condition {
     move |_: &View, job: &Job| job.tool == name
 }
 
+/// Holds if the model has recurrent state. In text: `recurrent`.
+pub fn is_recurrent() -> impl Condition {
+    |view: &View, _: &Job| view.states().is_some()
+}
+
 /// Holds if `condition` doesn't.
 pub fn not(condition: impl Condition) -> impl Condition {
     move |view: &View, job: &Job| !condition.holds(view, job)

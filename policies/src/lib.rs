@@ -35,6 +35,8 @@
 //!   CPU, where the two kinds of step alternate.
 //! - A running request holds a **slot** in the batch, and **pages** of the KV cache. A **parked**
 //!   request has lost its slot. A **preempted** request has lost its pages too, and is read again.
+//! - A hybrid model also keeps a **recurrent state** for each request. A **snapshot** is a copy of
+//!   it, from which a later prompt with the same prefix can start.
 
 #![forbid(unsafe_code)]
 

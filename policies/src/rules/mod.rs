@@ -25,6 +25,7 @@ mod retain;
 mod ride_along;
 mod shortest_first;
 mod slice_layers;
+mod snapshots;
 mod tenant_limit;
 mod wait_limit;
 
@@ -53,5 +54,8 @@ pub use retain::{Retain, retain, retain_for_tool};
 pub use ride_along::{RideAlong, ride_along};
 pub use shortest_first::{ShortestFirst, shortest_first};
 pub use slice_layers::{SliceLayers, slice_layers};
+pub use snapshots::{
+    NoSnapshots, SnapshotAt, SnapshotEvery, no_snapshots, snapshot_at, snapshot_every,
+};
 pub use tenant_limit::{TenantLimit, tenant_limit};
 pub use wait_limit::{WaitLimit, wait_limit};

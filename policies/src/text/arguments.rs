@@ -116,15 +116,13 @@ impl<'a> Arguments<'a> {
         Ok(self.unnamed.take_if(|_| name.text == word).is_some())
     }
 
-    /// The error for a rule that takes exactly one of several arguments and got none or many. If an
-    /// unknown argument was written, the error names that instead.
-    pub(super) fn misuse(&self, help: &str) -> Mistake {
+    /// The error for a rule that got too few or too many of its arguments, which says what the rule
+    /// `wants`. If an unknown argument was written, the error names that instead.
+    pub(super) fn misuse(&self, wants: &str, help: &str) -> Mistake {
         let rule = &self.call.name;
         match self.unknown_names().next() {
             Some(unknown) => self.unknown(unknown),
-            None => {
-                Mistake::new(rule.span, format!("`{}` takes one argument", rule.text)).help(help)
-            }
+            None => Mistake::new(rule.span, format!("`{}` {wants}", rule.text)).help(help),
         }
     }
 

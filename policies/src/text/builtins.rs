@@ -19,7 +19,9 @@ const LONGEST_GATHER: Duration = Duration::from_secs(10);
 const SHORT_PROMPT: f64 = 8.0;
 
 pub(super) fn add_to(registry: Registry) -> Registry {
-    [reading, ordering, batching, admitting].into_iter().fold(registry, |all, add| add(all))
+    [reading, ordering, batching, admitting, snapshotting]
+        .into_iter()
+        .fold(registry, |all, add| add(all))
 }
 
 fn reading(registry: Registry) -> Registry {
@@ -118,12 +120,28 @@ fn admitting(registry: Registry) -> Registry {
         })
 }
 
+fn snapshotting(registry: Registry) -> Registry {
+    registry
+        .rule("snapshot_at", |it| {
+            let rule = with(snapshot_at(), SnapshotAt::prompt, it.optional("prompt")?);
+            let rule = with(rule, SnapshotAt::answer, it.optional("answer")?);
+            let rule = with(rule, SnapshotAt::branch, it.optional("branch")?);
+            match rule == snapshot_at() {
+                true => Err(it.misuse("needs a landmark", "write `snapshot_at(answer: true)`")),
+                false => Ok(rule),
+            }
+        })
+        .rule("snapshot_every", |it| Ok(snapshot_every(it.required("tokens")?)))
+        .settling(Topic::Snapshots, "no_snapshots", |_| Ok(no_snapshots()))
+}
+
 fn chunk_size(arguments: &mut Arguments<'_>) -> Result<ChunkSize, Mistake> {
     let plain = arguments.word("auto")?.then_some(ChunkSize::AUTO);
     let fixed = arguments.optional("size")?.map(ChunkSize::Fixed);
     let auto = arguments.optional("auto")?.map(ChunkSize::Auto);
     let size = [plain, fixed, auto].into_iter().flatten().exactly_one();
-    size.map_err(|_| arguments.misuse("write one of `2048`, `auto` and `auto: 16384`"))
+    let help = "write one of `2048`, `auto` and `auto: 16384`";
+    size.map_err(|_| arguments.misuse("takes one argument", help))
 }
 
 /// Calls the setter `set` if the argument was written, and otherwise leaves the rule's default.

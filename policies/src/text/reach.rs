@@ -21,6 +21,7 @@ pub(super) enum Topic {
     Wait,
     Retention,
     ToolRetention,
+    Snapshots,
 }
 
 /// A rule that always has an opinion on `topic` wherever `condition` holds.

@@ -49,6 +49,11 @@ const VARIABLES: &[(&str, Type, Option<Quantity>, Read)] = &[
     ("streams", Type::PLAIN, Some(Slots), |view, _| view.streams().len() as f64),
     ("free_slots", Type::PLAIN, Some(Slots), |view, _| view.free_slots().into()),
     ("free_pages", Type::PLAIN, Some(FreePages), |view, _| view.free_pages().0.into()),
+    ("recurrent", Type::Truth, None, |view, _| view.states().is_some().into()),
+    ("free_states", Type::PLAIN, Some(Slots), |view, _| view.free_states().into()),
+    ("snapshots", Type::PLAIN, Some(Slots), |view, _| {
+        view.states().map_or(0, |states| states.snapshots).into()
+    }),
 ];
 
 const OTHERS: [(&str, Type, Node); 6] = [

@@ -29,6 +29,9 @@ pub(crate) enum Destination {
     Frequencies(VectorId, Vec<f32>),
     /// A matrix that has the first tensor's rows, then the second's, and so on.
     Matrix(MatrixId),
+    /// Two matrices. The second is the second half of the first tensor's rows, and the first has
+    /// all the other rows.
+    MatrixAndHalf([MatrixId; 2]),
     /// Several matrices, made by dividing one tensor's columns into equal ranges.
     Columns(Vec<MatrixId>),
     /// A gate and an up matrix, from two tensors or from the two halves of one.
@@ -67,10 +70,23 @@ impl BlueprintBuilder {
 
     /// Declares one matrix that concatenates the rows of `tensors`, so that a single matmul gives
     /// all of their outputs.
-    pub(crate) fn matrix<const N: usize>(&mut self, tensors: [Weight; N]) -> MatrixId {
+    pub(crate) fn matrix(&mut self, tensors: impl Into<Vec<Weight>>) -> MatrixId {
+        let tensors = tensors.into();
         let id = self.program.matrix(stacked(&tensors));
         self.load(tensors, Destination::Matrix(id));
         id
+    }
+
+    /// Declares a [`matrix`](Self::matrix) that leaves out the second half of the first tensor's
+    /// rows, and another matrix of that half.
+    pub(crate) fn matrix_and_half<const N: usize>(
+        &mut self,
+        tensors: [Weight; N],
+    ) -> [MatrixId; 2] {
+        let ((rows, columns), half) = (stacked(&tensors), tensors[0].rows() / 2);
+        let ids = [rows - half, half].map(|rows| self.program.matrix((rows, columns)));
+        self.load(tensors, Destination::MatrixAndHalf(ids));
+        ids
     }
 
     /// Declares a [`matrix`](Self::matrix), and a vector that concatenates the `.bias` tensor of

@@ -3,6 +3,9 @@
 //! The program has a section for the embedding, one for each of the stage's layers, and one for the
 //! head. The embedding's section is empty except on the first stage, and the head's is empty except
 //! on the last.
+//!
+//! With residual streams a layer has a second section, which adds the feed-forward block's output to
+//! the streams. An expert cache runs the layer's experts between the two.
 
 use std::collections::HashMap;
 use std::ops::Range;
@@ -18,12 +21,25 @@ use crate::spec::ModelSpec;
 #[derive(Debug)]
 pub(crate) struct Decoder {
     pub(crate) blueprint: Blueprint,
-    /// The buffer of hidden states, which every block adds to.
+    /// The buffer of the hidden states that pass from layer to layer.
     pub(crate) hidden: HiddenId,
-    /// The buffer that holds a block's normed input.
-    pub(crate) normed: OperandId,
+    /// The buffer that gets the embeddings, and that blocks add their outputs to. It is `hidden`,
+    /// unless the model has residual streams.
+    pub(crate) sum: HiddenId,
+    /// The buffer that holds a block's input.
+    pub(crate) input: OperandId,
+    pub(crate) lookups: Vec<LookupBuffer>,
+    sections_per_layer: usize,
     /// For each layer, and for the stage's end, how many of the layers before it have experts.
     expert_layers_before: Vec<u32>,
+}
+
+/// Where a step's rows from one n-gram table must be uploaded, before the table's layer runs.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct LookupBuffer {
+    /// The table's number among the model's.
+    pub(crate) table: usize,
+    pub(crate) buffer: HiddenId,
 }
 
 impl Decoder {
@@ -39,12 +55,12 @@ impl Decoder {
         is_cached: bool,
     ) -> Result<Self> {
         let mut builder = LayerBuilder::new(spec, manifest, is_cached);
-        let (hidden, normed, scales) = (builder.hidden, builder.normed(), spec.scales);
+        let (hidden, sum, input) = (builder.hidden, builder.sum, builder.input());
         let [table, head, norm] = manifest.ends(layers).map(|tensor| tensor.cloned());
         let table = table.map(|table| builder.out.matrix([table]));
         let head = head.map(|head| builder.out.matrix([head])).or(table);
         if let Some(table) = table {
-            builder.out.push(Op::Embed { table, scale: scales.embedding, out: hidden });
+            builder.out.push(Op::Embed { table, scale: spec.scales.embedding, out: sum });
         }
         builder.out.program.end_section();
 
@@ -55,18 +71,31 @@ impl Decoder {
             expert_layers_before.push(count);
         }
 
-        let mut out = builder.out;
-        if let Some((norm, head)) = norm.zip(head) {
-            let (gains, epsilon) = (out.vector(norm), spec.epsilon);
-            out.push(Op::Logits { x: hidden, gains, epsilon, head, scale: scales.logits });
+        let LayerBuilder { mut out, lookups, .. } = builder;
+        if let Some(head) = head.filter(|_| layers.end == spec.layers.len()) {
+            let (epsilon, scale) = (spec.epsilon, spec.scales.logits);
+            let logits = match norm {
+                Some(it) => Op::Logits { x: hidden, gains: out.vector(it), epsilon, head, scale },
+                None => Op::BareLogits { x: input, head, scale },
+            };
+            out.push(logits);
         }
         out.program.end_section();
-        Ok(Self { blueprint: out.build()?, hidden, normed, expert_layers_before })
+        let (blueprint, sections_per_layer) = (out.build()?, spec.streams.map_or(1, |_| 2));
+        Ok(Self {
+            blueprint,
+            hidden,
+            sum,
+            input,
+            lookups,
+            sections_per_layer,
+            expert_layers_before,
+        })
     }
 
     /// The program's sections for `layers`.
-    pub(crate) fn sections(layers: Range<usize>) -> Range<usize> {
-        layers.start + 1..layers.end + 1
+    pub(crate) fn sections(&self, layers: Range<usize>) -> Range<usize> {
+        layers.start * self.sections_per_layer + 1..layers.end * self.sections_per_layer + 1
     }
 
     /// The program's section for the head.
@@ -82,13 +111,23 @@ impl Decoder {
     }
 }
 
+/// Which of a layer's two main blocks is meant.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Half {
+    Mixer,
+    FeedForward,
+}
+
 /// The builder to which each block adds its operations for the current layer. It also hands out the
 /// buffers and weights that the layers of a stage share.
 pub(crate) struct LayerBuilder<'a> {
     pub(crate) out: BlueprintBuilder,
     pub(crate) spec: &'a ModelSpec,
     pub(crate) names: &'a Names,
+    /// See the fields of [`Decoder`] for these two buffers.
     pub(crate) hidden: HiddenId,
+    pub(crate) sum: HiddenId,
+    lookups: Vec<LookupBuffer>,
     manifest: &'a Manifest,
     is_cached: bool,
     /// The model's number for the layer that is being emitted.
@@ -115,20 +154,99 @@ impl<'a> LayerBuilder<'a> {
 
     fn new(spec: &'a ModelSpec, manifest: &'a Manifest, is_cached: bool) -> Self {
         let (mut out, names) = (BlueprintBuilder::default(), &manifest.names);
-        let hidden = out.program.hidden(spec.width);
-        let (layer, kv_layers, operands, ropes) = Default::default();
-        Self { out, spec, names, hidden, manifest, is_cached, layer, kv_layers, operands, ropes }
+        let hidden = out.program.hidden(spec.hidden_width());
+        let sum = spec.streams.map_or(hidden, |_| out.program.hidden(spec.width));
+        let (lookups, layer, kv_layers, operands, ropes) = Default::default();
+        Self {
+            out,
+            spec,
+            names,
+            hidden,
+            sum,
+            lookups,
+            manifest,
+            is_cached,
+            layer,
+            kv_layers,
+            operands,
+            ropes,
+        }
     }
 
     fn emit(&mut self, layer: usize) {
+        let spec = self.spec;
         self.layer = layer;
-        self.spec.layers[layer].emit(self);
+        if spec.streams.is_some() && layer == 0 {
+            self.out.push(Op::Spread { x: self.sum, out: self.hidden });
+        }
+        spec.layers[layer].emit(self);
+        // The head's mixing belongs to the last layer, because scoring runs the head's section many
+        // times for one step.
+        if let Some(streams) = spec.streams.filter(|_| layer + 1 == spec.layers.len()) {
+            streams.emit_for_head(self);
+        }
         self.out.program.end_section();
+    }
+
+    /// Emits what comes before and after a block. `emit` gets the buffer of the block's input, and
+    /// must add the block's output to [`sum`](Self::sum).
+    pub(crate) fn block(&mut self, half: Half, emit: impl FnOnce(&mut Self, OperandId)) {
+        let (names, input) = (self.names, self.input());
+        let (norm, mixing) = match half {
+            Half::Mixer => (names.attention_norm, names.hybrid.mixing[0]),
+            Half::FeedForward => (names.feed_forward_norm, names.hybrid.mixing[1]),
+        };
+        let Some(streams) = self.spec.streams else {
+            let gains = self.out.vector(self.gains(norm, self.spec.width));
+            self.out.push(Op::Norm {
+                x: self.hidden,
+                gains,
+                epsilon: self.spec.epsilon,
+                out: input,
+            });
+            return emit(self, input);
+        };
+        let injection = streams.emit_for_block(self, mixing);
+        emit(self, input);
+        if half == Half::FeedForward {
+            self.out.program.end_section();
+        }
+        self.out.push(injection);
+    }
+
+    /// Emits a block's last matmul. It multiplies `x`, which is `inputs` wide, by the tensor `name`.
+    pub(crate) fn add_product(&mut self, x: OperandId, name: &str, inputs: usize) {
+        let weights = self.out.matrix([self.tensor(name, [self.spec.width, inputs], Role::Output)]);
+        self.out.push(Op::MatmulAdd {
+            x,
+            weights,
+            scale: self.spec.scales.residual,
+            sum: self.sum,
+        });
+    }
+
+    /// Puts this layer's prefix before `name`.
+    pub(crate) fn name(&self, name: &str) -> String {
+        self.names.layer(self.layer) + name
     }
 
     /// Describes one of this layer's tensors. `name` is one of the [`Names`].
     pub(crate) fn tensor(&self, name: &str, shape: impl Into<Vec<usize>>, role: Role) -> Weight {
-        Weight::new(format!("{}{name}.weight", self.names.layer(self.layer)), shape, role)
+        Weight::new(self.name(name) + ".weight", shape, role)
+    }
+
+    /// Describes the `len` gains of one of this layer's norms.
+    pub(crate) fn gains(&self, name: &str, len: usize) -> Weight {
+        self.names.gains(self.name(name) + ".weight", len)
+    }
+
+    /// Describes the tensors of matrices that have the same `columns`, given each one's name and
+    /// rows. Neighbours with equal names are one tensor.
+    pub(crate) fn stack(&self, parts: &[(&str, usize)], columns: usize, role: Role) -> Vec<Weight> {
+        let tensor = |run: &[(&str, usize)]| {
+            self.tensor(run[0].0, [run.iter().map(|part| part.1).sum(), columns], role)
+        };
+        parts.chunk_by(|part, next| part.0 == next.0).map(tensor).collect()
     }
 
     /// A buffer of operands. All layers that ask for the same `purpose` and `width` share one.
@@ -136,16 +254,16 @@ impl<'a> LayerBuilder<'a> {
         *self.operands.entry((purpose, width)).or_insert_with(|| self.out.program.operand(width))
     }
 
-    /// Emits the RMS norm that starts a block, and returns the buffer that holds its result.
-    pub(crate) fn norm(&mut self, gains: &str) -> OperandId {
-        let gains = self.tensor(gains, [self.spec.width], Role::Gains);
-        let (gains, out) = (self.out.vector(gains), self.normed());
-        self.out.push(Op::Norm { x: self.hidden, gains, epsilon: self.spec.epsilon, out });
-        out
+    /// The buffer that holds each block's input.
+    pub(crate) fn input(&mut self) -> OperandId {
+        self.operand("input", self.spec.width)
     }
 
-    fn normed(&mut self) -> OperandId {
-        self.operand("normed", self.spec.width)
+    /// A buffer into which the host uploads `width` numbers of the n-gram `table` for each row.
+    pub(crate) fn lookup(&mut self, table: usize, width: usize) -> HiddenId {
+        let buffer = self.out.program.hidden(width);
+        self.lookups.push(LookupBuffer { table, buffer });
+        buffer
     }
 
     /// Assigns the next unused layer of the stage's KV cache to the calling block, and returns its

@@ -105,6 +105,13 @@ pub enum ModelError {
         roughly(*room)
     )]
     PoolTooLarge { pool: Tokens, size: Bytes, room: Bytes, most: Tokens, device: String },
+    /// The memory that was asked for snapshots is more than the device has left.
+    #[error(
+        "snapshots are given {}, but {device} has room for {}",
+        roughly(*given),
+        roughly(*most)
+    )]
+    SnapshotMemory { given: Bytes, most: Bytes, device: String },
     /// Memory was set aside for an expert cache where there can be none.
     #[error("there is no expert cache to size: {cause}")]
     NoExpertCache { cause: &'static str },

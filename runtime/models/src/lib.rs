@@ -34,6 +34,7 @@ mod json;
 mod lane;
 mod manifest;
 mod model;
+mod ngrams;
 mod offload;
 mod placement;
 mod probe;

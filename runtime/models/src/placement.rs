@@ -50,6 +50,11 @@ impl Placement {
     pub(crate) fn kv_bytes(&self) -> Bytes {
         self.config.spec.kv_bytes(&self.layers)
     }
+
+    /// The bytes that this stage's part of one recurrent state takes.
+    pub(crate) fn state_bytes(&self) -> Bytes {
+        self.config.spec.state_bytes(&self.layers)
+    }
 }
 
 /// Places a model's stages one after another, and tracks the host memory that they take together.

@@ -1,10 +1,11 @@
 //! Runs a model without an engine or a scheduler, and returns its raw logits.
 
-use laneway_core::{Bytes, Pages, Refusal, Rows, TokenId, Tokens};
-use laneway_device::{Batch, Device, Lane, PIECE_WORDS, Workspace};
+use laneway_core::{Pages, Refusal, Rows, StateAccess, StateId, TokenId, Tokens};
+use laneway_device::{Batch, COORDINATE_WORDS, Device, Lane, PIECE_WORDS, STATE_WORDS, Workspace};
 
 use crate::error::{ModelError, Result};
 use crate::forward::Forward;
+use crate::ngrams::Text;
 use crate::offload::ExpertCache;
 use crate::{Limits, Model};
 
@@ -22,7 +23,7 @@ use crate::{Limits, Model};
 /// }
 /// ```
 #[derive(derive_more::Debug)]
-#[debug("Probe {{ fed: {fed:?}, context: {context:?}, .. }}")]
+#[debug("Probe {{ fed: {:?}, context: {context:?}, .. }}", Vec::from_iter(fed.iter().map(Vec::len)))]
 pub struct Probe<D: Device> {
     read: Forward<D>,
     decode: Forward<D>,
@@ -34,8 +35,8 @@ pub struct Probe<D: Device> {
     context: Tokens,
     /// The height of the tallest step. An expert cache may have lowered it from what was asked for.
     pub(crate) chunk: Rows,
-    /// How many ids each sequence has been fed so far.
-    fed: Vec<Tokens>,
+    /// The ids that each sequence has been fed so far.
+    fed: Vec<Vec<TokenId>>,
     logits: Vec<f32>,
 }
 
@@ -55,21 +56,26 @@ impl<D: Device> Model<D> {
         let chunk = chunk.min(Rows(sequences * context.0));
         let (device, page_size) = (self.device(), self.device().info().page_size);
         let (spans, pages) = (sequences as usize, sequences * context.0.div_ceil(page_size.0));
-        let table_words = spans * PIECE_WORDS + pages as usize;
+        let (program, tallest) = (self.placement().program(), chunk.max(Rows(sequences)));
+        let states = if program.state_numbers() > 0 { spans } else { 0 };
+        let placed = if self.config().spec.has_coordinates() { tallest.get() } else { 0 };
+        let table_words =
+            spans * PIECE_WORDS + states * STATE_WORDS + placed * COORDINATE_WORDS + pages as usize;
         let workspace = |rows| Workspace { rows, spans, context, table_words };
         // The pages are out of order, like an engine's, so a kernel that ignores the page list
         // gives wrong logits.
         let every_other = |first| (first..pages).step_by(2).rev();
+        let read = Forward::new(self, Lane::Read, &workspace(chunk))?;
         let mut probe = Probe {
-            read: Forward::new(self, Lane::Read, &workspace(chunk))?,
             decode: Forward::new(self, Lane::Decode, &workspace(Rows(sequences)))?,
-            slot: device.pinned(Bytes::of(size_of::<u32>() * table_words.max(chunk.get())))?,
-            cache: device.cache(self.placement().program().cache_size(Pages(pages), 0))?,
+            slot: read.slot(tallest, table_words)?,
+            read,
+            cache: device.cache(program.cache_size(Pages(pages), states))?,
             pages: every_other(1).chain(every_other(0)).collect(),
             page_size,
             context,
             chunk,
-            fed: vec![Tokens::ZERO; spans],
+            fed: vec![Vec::new(); spans],
             logits: Vec::new(),
         };
         if let Some(cache) = ExpertCache::new(self, &Limits::default(), chunk)? {
@@ -85,7 +91,8 @@ impl<D: Device> Probe<D> {
     /// Appends `ids` to the first sequence, and returns the logits of the token after them.
     ///
     /// A single id runs as a decode step, and several ids run as a read. If this fails, no id is
-    /// appended.
+    /// appended. A recurrent state can't be taken back, so if the device fails on a model that has
+    /// one, every sequence is emptied.
     pub fn feed(&mut self, ids: &[TokenId]) -> Result<&[f32], ModelError> {
         self.feed_each(&[ids])
     }
@@ -94,6 +101,19 @@ impl<D: Device> Probe<D> {
     /// for each that got any ids.
     pub fn feed_each(&mut self, ids: &[&[TokenId]]) -> Result<&[f32], ModelError> {
         self.check(ids)?;
+        if let Err(error) = self.run(ids) {
+            if self.read.model.placement().program().state_numbers() > 0 {
+                self.reset();
+            }
+            return Err(error);
+        }
+        self.fed.iter_mut().zip(ids).for_each(|(fed, ids)| fed.extend(*ids));
+        Ok(&self.logits)
+    }
+
+    /// Runs the steps that take `ids[n]` after what sequence `n` has been fed, and keeps their
+    /// logits.
+    fn run(&mut self, ids: &[&[TokenId]]) -> Result<()> {
         let decodes = ids.iter().all(|ids| ids.len() <= 1);
         let height = if decodes { ids.len() } else { self.chunk.get() };
         if decodes {
@@ -109,25 +129,34 @@ impl<D: Device> Probe<D> {
         for step in rows.chunks(height) {
             let spans = step.chunk_by(|a, b| a.0 == b.0);
             batch.reset(spans.clone().count());
+            let (mut states, mut texts) = (Vec::new(), Vec::new());
             for span in spans {
                 let (sequence, first) = span[0];
-                let start = self.fed[sequence].get() + first;
+                let start = self.fed[sequence].len() + first;
                 let pages = &self.pages[sequence * self.pages.len() / self.fed.len()..];
                 let pages = &pages[..(start + span.len()).div_ceil(self.page_size.get())];
                 let is_last = first + span.len() == ids[sequence].len();
                 batch.push(start as u32, span.len() as u32, pages.iter().copied(), is_last);
+                let state = StateId(sequence as u32);
+                states.push(StateAccess::new((start > 0).then_some(state), state, Vec::new()));
+                texts.push(Text {
+                    prompt: &self.fed[sequence],
+                    answer: ids[sequence],
+                    pictures: &[],
+                });
             }
+            forward.complete(&mut batch, &states);
             let step_ids: Vec<_> = step.iter().map(|&(sequence, at)| ids[sequence][at]).collect();
-            let logits = forward.run(&batch, &step_ids, false, &mut self.slot, &self.cache)?;
+            let logits =
+                forward.run(&batch, &step_ids, &texts, false, &mut self.slot, &self.cache)?;
             self.logits.extend(logits);
         }
-        self.fed.iter_mut().zip(ids).for_each(|(fed, ids)| *fed += Tokens::of(ids.len()));
-        Ok(&self.logits)
+        Ok(())
     }
 
     /// Empties every sequence.
     pub fn reset(&mut self) {
-        self.fed.fill(Tokens::ZERO);
+        self.fed.iter_mut().for_each(Vec::clear);
     }
 
     /// The KV pages of one sequence after another, each in order of position. A test can change an
@@ -158,7 +187,7 @@ impl<D: Device> Probe<D> {
         }
         ModelError::check_limit("sequences", Rows::of(ids.len()).0, self.fed.len() as u32)?;
         let (context, vocabulary) = (self.context, self.read.model.config().spec.vocabulary as u32);
-        for (&fed, ids) in self.fed.iter().zip(ids) {
+        for (fed, ids) in self.fed.iter().map(|fed| Tokens::of(fed.len())).zip(ids) {
             let prompt = fed + Tokens::of(ids.len());
             if prompt > context {
                 return Err(Refusal::PastContext { prompt, answer: Tokens::ZERO, context }.into());

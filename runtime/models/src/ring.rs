@@ -23,7 +23,12 @@ impl<D: Device> Ring<D> {
 
     /// The next ring slot. Fails if `items` don't fit in it.
     pub(crate) fn lease<T>(&mut self, items: &[T]) -> Result<&mut D::Pinned> {
-        self.0.lease(Bytes::of(size_of_val(items))).map_err(|fault| {
+        self.lease_size(Bytes::of(size_of_val(items)))
+    }
+
+    /// The next ring slot. Fails if it is smaller than `size`.
+    pub(crate) fn lease_size(&mut self, size: Bytes) -> Result<&mut D::Pinned> {
+        self.0.lease(size).map_err(|fault| {
             DeviceError::BadArguments(match fault {
                 Fault::Step(cause) => cause.to_string(),
                 fault => fault.to_string(),

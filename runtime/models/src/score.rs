@@ -111,7 +111,7 @@ pub(crate) fn pass<D: Device>(
     let chunk = device.info().best_rows.min(device.most_rows(model.placement().program()));
     let mut probe = model.probe(Tokens::of(ids.len()).clamp(Tokens(1), config.context()), chunk)?;
     probe.check(&[ids])?;
-    let (width, chunk) = (config.spec.width, probe.chunk.get());
+    let (width, chunk) = (config.spec.hidden_width(), probe.chunk.get());
     let (mut scorer, mut ring) = (Scorer::default(), Ring::new());
     let mut samplers = Samplers::new(config.spec.vocabulary as u32, device.info().lanes);
     ring.resize(device, Bytes(4096))?;

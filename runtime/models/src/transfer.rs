@@ -19,7 +19,7 @@ pub(crate) struct HiddenTransfer<D: Device> {
 impl<D: Device> HiddenTransfer<D> {
     /// Allocates for steps of up to `rows`.
     pub(crate) fn new(model: &Model<D>, rows: Rows) -> Result<Self> {
-        let (mut ring, width) = (Ring::new(), model.config().spec.width);
+        let (mut ring, width) = (Ring::new(), model.config().spec.hidden_width());
         let row = width * size_of::<f32>();
         let run = run_rows(Bytes::of(row)).min(rows).get();
         if !(model.placement().is_first() && model.placement().is_last()) {

@@ -9,6 +9,7 @@ use crate::Checkpoint;
 use crate::blueprint::{Blueprint, Destination, Load};
 use crate::error::Result;
 use crate::manifest::Weight;
+use crate::ngrams::NgramTable;
 use crate::placement::Placement;
 
 /// How far a load has come. Sizes are counted as in [`Checkpoint::size`], except that an embedding
@@ -31,6 +32,8 @@ pub(crate) struct StageWeights<D: Device> {
     pub(crate) encoder: Option<Weights<D>>,
     /// With an expert cache, the experts of each layer that has any, in host memory.
     pub(crate) stored: Vec<D::Stored>,
+    /// The n-gram table of each of the decoder's lookups.
+    pub(crate) tables: Vec<Arc<NgramTable>>,
 }
 
 impl<D: Device> StageWeights<D> {
@@ -46,7 +49,10 @@ impl<D: Device> StageWeights<D> {
         let mut loader = Loader { device, checkpoint, buffer, stored, progress, report };
         let decoder = loader.load_all(&placement.decoder.blueprint)?;
         let encoder = placement.encoder.as_ref().map(|it| loader.load_all(&it.blueprint));
-        Ok(Self { decoder, encoder: encoder.transpose()?, stored: loader.stored })
+        let tables =
+            placement.decoder.lookups.iter().map(|it| checkpoint.table(it.table).map(Arc::new));
+        let (encoder, tables) = (encoder.transpose()?, tables.collect::<Result<_>>()?);
+        Ok(Self { decoder, encoder, stored: loader.stored, tables })
     }
 }
 
@@ -70,7 +76,10 @@ impl<D: Device> Loader<'_, D> {
     fn load(&mut self, load: &Load, weights: &mut Weights<D>) -> Result<()> {
         let Self { device, checkpoint, .. } = *self;
         let tensors = checkpoint.read(&load.tensors, &mut self.buffer)?;
-        let numbers = || tensors.iter().flat_map(Tensor::to_f32);
+        let converted = |(tensor, weight): (&Tensor<'_>, &Weight)| {
+            weight.conversions.iter().fold(tensor.to_f32(), |numbers, it| it.apply(numbers))
+        };
+        let numbers = || tensors.iter().zip(&load.tensors).flat_map(converted);
         match load.into {
             Destination::Vector(id) => {
                 weights.load_vector(device, id, &Vec::from_iter(numbers()))?
@@ -81,6 +90,12 @@ impl<D: Device> Loader<'_, D> {
                 weights.load_vector(device, id, &frequencies)?;
             }
             Destination::Matrix(id) => weights.load_matrix(device, id, &tensors)?,
+            Destination::MatrixAndHalf([id, half_id]) => {
+                let (mut rest, first, rows) = (tensors.clone(), tensors[0], tensors[0].rows());
+                rest[0] = first.slice(0..rows / 2);
+                weights.load_matrix(device, id, &rest)?;
+                weights.load_matrix(device, half_id, &[first.slice(rows / 2..rows)])?;
+            }
             Destination::Columns(ref ids) => {
                 let (whole, count) = (tensors[0], ids.len());
                 let runs = whole.bytes().chunks(whole.bytes().len() / whole.rows() / count);

@@ -43,6 +43,34 @@ pub fn idefics3() -> Value {
     })
 }
 
+/// A hybrid mixture of experts with three delta nets and one layer of gated attention. Its sizes
+/// are ones that a GPU accepts too, and its vocabulary is that of [`tokenizer`].
+pub fn qwen3_5_moe() -> Value {
+    json!({
+        "model_type": "qwen3_5_moe_text", "vocab_size": 260, "num_hidden_layers": 4,
+        "hidden_size": 64, "max_position_embeddings": 4096, "num_attention_heads": 2,
+        "num_key_value_heads": 1, "head_dim": 64, "linear_num_key_heads": 2,
+        "linear_num_value_heads": 4, "linear_key_head_dim": 32, "linear_value_head_dim": 32,
+        "num_experts": 8, "num_experts_per_tok": 2, "moe_intermediate_size": 64,
+        "shared_expert_intermediate_size": 64,
+        "rope_parameters": { "partial_rotary_factor": 0.25, "mrope_section": [3, 3, 2] },
+    })
+}
+
+/// [`qwen3_5_moe`] with four residual streams, an n-gram table in its second layer, and an indexer
+/// that lets a row see about 32 positions.
+pub fn qwen4_exp() -> Value {
+    let own = json!({
+        "model_type": "qwen4_exp_text", "output_gate_type": "sigmoid", "hc_count": 4,
+        "hc_lowrank": 16, "indexer_n_heads": 4, "indexer_kv_heads": 1, "indexer_head_dim": 64,
+        "indexer_compress_ratio": 4, "indexer_budget": 32, "ple_layer_ids": [2],
+        "heads_per_ngram": 2, "ple_embed_dim": 128, "ngram_vocab_size_base": 200,
+        "eos_token_id": 259,
+    });
+    let fields = |config: Value| config.as_object().cloned().unwrap_or_default();
+    fields(qwen3_5_moe()).into_iter().chain(fields(own)).collect()
+}
+
 /// A checkpoint of random weights for `config`, such as one of this module's tiny configs.
 pub fn checkpoint(config: &Value, seed: u64) -> Checkpoint {
     Checkpoint::random(Config::parse(&config.to_string()).expect("a supported config"), seed)

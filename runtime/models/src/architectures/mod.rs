@@ -10,7 +10,11 @@ mod mixtral;
 mod qwen2;
 mod qwen2_moe;
 mod qwen3;
+mod qwen3_5;
+mod qwen3_5_moe;
 mod qwen3_moe;
+mod qwen3_next;
+mod qwen4_exp;
 
 use crate::checkpoint::Dialect;
 use crate::config::Fields;
@@ -29,7 +33,14 @@ pub(crate) const ALL: &[&Architecture] = &[
     &qwen2::QWEN2,
     &qwen2_moe::QWEN2_MOE,
     &qwen3::QWEN3,
+    &qwen3_5::QWEN3_5,
+    &qwen3_5_moe::QWEN3_5_MOE,
+    &qwen3_5_moe::QWEN3_5_MOE_TEXT,
+    &qwen3_5::QWEN3_5_TEXT,
     &qwen3_moe::QWEN3_MOE,
+    &qwen3_next::QWEN3_NEXT,
+    &qwen4_exp::QWEN4_EXP,
+    &qwen4_exp::QWEN4_EXP_TEXT,
 ];
 
 /// How one family of checkpoints describes its model.
@@ -43,6 +54,8 @@ pub(crate) struct Architecture {
     pub(crate) spec: fn(Fields<'_>) -> Result<ModelSpec>,
     /// The names of the tensors in a safetensors folder.
     pub(crate) names: Names,
+    /// A stem that some folders have in place of the one in `names`.
+    pub(crate) other_stem: Option<&'static str>,
     /// How a GGUF file describes the model. `None` if it has no GGUF form of its own, as when
     /// llama.cpp's converter writes it as another architecture.
     pub(crate) gguf: Option<Dialect>,
@@ -51,7 +64,8 @@ pub(crate) struct Architecture {
 impl Architecture {
     /// An architecture with transformers' usual tensor names, and no GGUF form of its own.
     const fn new(name: &'static str, spec: fn(Fields<'_>) -> Result<ModelSpec>) -> Self {
-        Self { name, text_config: None, spec, names: Names::transformers("model."), gguf: None }
+        let names = Names::transformers("model.");
+        Self { name, text_config: None, spec, names, other_stem: None, gguf: None }
     }
 }
 

@@ -17,6 +17,6 @@ const DEFAULTS: Defaults = &[
 ];
 
 fn spec(fields: Fields<'_>) -> Result<ModelSpec> {
-    let options = decoder::Options { qkv_bias: true, window: Window::IfOn, head_norms: false };
+    let options = decoder::Options { qkv_bias: true, window: Window::IfOn, ..Default::default() };
     decoder::read(fields.with_defaults(DEFAULTS), options)
 }

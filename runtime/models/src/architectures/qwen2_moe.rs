@@ -34,7 +34,7 @@ const DEFAULTS: Defaults = &[
 fn spec(fields: Fields<'_>) -> Result<ModelSpec> {
     let fields = fields.with_defaults(DEFAULTS);
     let qkv_bias = fields.get("qkv_bias").is_none() || fields.flag("qkv_bias")?;
-    let attention = decoder::Options { qkv_bias, window: Window::IfOn, head_norms: false };
+    let attention = decoder::Options { qkv_bias, window: Window::IfOn, ..Default::default() };
     let shared = Some(Shared { inner: SHARED_INNER, gated: true });
     let options = experts::Options { shared, ..experts::Options::QWEN };
     experts::add(fields, decoder::read(fields, attention)?, options)

@@ -11,7 +11,7 @@ pub(super) const QWEN3: Architecture =
     Architecture { gguf: Some(Dialect::new("qwen3")), ..Architecture::new("qwen3", spec) };
 
 pub(super) const ATTENTION: decoder::Options =
-    decoder::Options { head_norms: true, window: Window::IfOn, qkv_bias: false };
+    decoder::Options { head_norms: true, window: Window::IfOn, qkv_bias: false, hybrid: None };
 
 const DEFAULTS: Defaults = &[
     ("num_key_value_heads", 32.0),

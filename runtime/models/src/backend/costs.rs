@@ -7,7 +7,7 @@ use laneway_core::{Capabilities, CostModel, Rows, Work};
 use laneway_offload::{Overlap, StreamingCost};
 
 use crate::blocks::Cost;
-use crate::spec::LayerSpec;
+use crate::spec::{LayerSpec, ModelSpec};
 use crate::split::LoadedStage;
 
 /// The seconds that a layer takes with nothing to do: launching its kernels, or waking threads.
@@ -35,7 +35,6 @@ impl Roofline {
 #[derive(Debug)]
 struct LayerGroup {
     spec: LayerSpec,
-    width: usize,
     count: usize,
     device: Roofline,
     /// The cost of uploading experts, if the stage has an expert cache.
@@ -44,9 +43,9 @@ struct LayerGroup {
 
 impl LayerGroup {
     /// The estimated seconds that `work` takes in one of this group's layers.
-    fn seconds(&self, work: &Work) -> f64 {
+    fn seconds(&self, model: &ModelSpec, work: &Work) -> f64 {
         let mut busy = LAYER_OVERHEAD;
-        self.spec.costs(self.width, work, |cost| busy += self.device.seconds(cost));
+        self.spec.costs(model, work, |cost| busy += self.device.seconds(cost));
         match self.link.as_ref().zip(self.spec.experts()) {
             Some((link, experts)) => {
                 link.layer(work, busy, |absent| absent * experts.touched(work.rows))
@@ -59,19 +58,19 @@ impl LayerGroup {
 /// The cost model of a whole back end.
 #[derive(Debug)]
 pub(super) struct Costs {
+    spec: ModelSpec,
     groups: Vec<LayerGroup>,
     /// The speeds of the device that runs the encoder, and the number of multiply-adds in one unit
     /// of encoder cost. The unit is the work of one row in the decoder's first layer.
     encoder: (Roofline, f64),
     /// The speeds of the device that runs the output head, and the number of weights in the head.
     head: (Roofline, f64),
-    vocabulary: f64,
 }
 
 impl Costs {
     pub(super) fn new(stages: &[Box<dyn LoadedStage>], capabilities: &Capabilities) -> Self {
         let spec = &stages[0].placement().config.spec;
-        let (mut groups, width) = (Vec::<LayerGroup>::new(), spec.width);
+        let mut groups = Vec::<LayerGroup>::new();
         for (stage, declared) in stages.iter().zip(&capabilities.stages) {
             let (placement, info) = (stage.placement(), stage.info());
             let device = Roofline { flops: info.flops, bandwidth: info.bandwidth };
@@ -88,21 +87,16 @@ impl Costs {
             for &spec in &spec.layers[placement.layers.clone()] {
                 match groups[first..].iter_mut().find(|group| group.spec == spec) {
                     Some(group) => group.count += 1,
-                    None => groups.push(LayerGroup { spec, width, count: 1, device, link }),
+                    None => groups.push(LayerGroup { spec, count: 1, device, link }),
                 }
             }
         }
         let (mut one_row, mut unit) = (Work::through(1), 0.0);
         one_row.rows = Rows(1);
-        spec.layers[0].costs(width, &one_row, |cost| unit += cost.products);
+        spec.layers[0].costs(spec, &one_row, |cost| unit += cost.products);
         let head = spec.vocabulary as f64 * spec.width as f64;
         let (first, last) = (groups[0].device, groups[groups.len() - 1].device);
-        Self {
-            groups,
-            encoder: (first, unit),
-            head: (last, head),
-            vocabulary: spec.vocabulary as f64,
-        }
+        Self { spec: spec.clone(), groups, encoder: (first, unit), head: (last, head) }
     }
 
     /// The multiply-adds in one of the units in which the scheduler counts the encoder's work.
@@ -114,10 +108,10 @@ impl Costs {
     /// which, so this assumes the slowest ones.
     fn layers(&self, work: &Work) -> f64 {
         if let [only] = &self.groups[..] {
-            return f64::from(work.layers) * only.seconds(work);
+            return f64::from(work.layers) * only.seconds(&self.spec, work);
         }
         let mut groups: Vec<_> =
-            self.groups.iter().map(|it| (it.seconds(work), it.count)).collect();
+            self.groups.iter().map(|it| (it.seconds(&self.spec, work), it.count)).collect();
         groups.sort_by(|a, b| b.0.total_cmp(&a.0));
         let each = groups.into_iter().flat_map(|(seconds, count)| iter::repeat_n(seconds, count));
         each.take(work.layers as usize).sum()
@@ -128,7 +122,7 @@ impl CostModel for Costs {
     fn predict(&self, work: &Work) -> Duration {
         let ((first, unit), (last, head)) = (self.encoder, self.head);
         let head = last.seconds(Cost::matmul(Rows(work.logit_rows()), head))
-            + f64::from(work.scored) * self.vocabulary * SCORED_LOGIT;
+            + f64::from(work.scored) * self.spec.vocabulary as f64 * SCORED_LOGIT;
         let encoder = first.seconds(Cost { products: work.encoded as f64 * unit, numbers: 0.0 });
         Duration::try_from_secs_f64(self.layers(work) + head + encoder).unwrap_or(Duration::MAX)
     }

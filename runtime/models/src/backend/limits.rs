@@ -2,10 +2,11 @@
 
 use std::ops::Range;
 
-use laneway_core::{Bytes, Capabilities, Lanes, Rows, Stage, Tokens};
+use laneway_core::{Bytes, Capabilities, Lanes, Lookup, Recurrence, Rows, Stage, Tokens};
 use laneway_device::Info;
 
 use super::pool::LEAST_POOL;
+use super::states::LEAST_STATES;
 use crate::error::{ModelError, Result};
 use crate::spec::ModelSpec;
 use crate::split::LoadedStage;
@@ -54,6 +55,13 @@ pub struct Limits {
     /// The default is never more than one full context for each slot, nor more than any stage has
     /// memory for.
     pub pool: Option<Tokens>,
+    /// For a model with recurrent state: the memory for states beyond one for each slot, over all
+    /// stages. Those hold snapshots, and the states of parked requests.
+    ///
+    /// A size that the memory can't hold is refused. The default is an eighth of the memory that
+    /// is free, or a sixteenth on a card with an expert cache, and at most four states for each slot.
+    /// Other models ignore this.
+    pub snapshot_memory: Option<Bytes>,
     /// A hint: the total positions, prompts and answers, that the requests which run together will
     /// need. The default pool and buffers are then no larger, which leaves more memory for any
     /// expert cache. A `job` that the memory can't hold is reduced to fit, whereas such a `pool` is
@@ -79,7 +87,8 @@ pub struct Limits {
     /// of this many rows needs. The default is all that the lend cap allows.
     pub lendable_rows: Option<Rows>,
     /// The most guessed tokens that one request may add to a decode step, for speculative decoding.
-    /// The decode lane's buffers grow to hold them. The default is 0.
+    /// The decode lane's buffers grow to hold them. The default is 0. A model with recurrent state
+    /// takes no guesses, whatever this says.
     #[setters(skip)]
     pub max_guesses: u32,
 }
@@ -95,8 +104,9 @@ impl Limits {
         self.stream_all_from.unwrap_or(STREAM_ALL_FROM)
     }
 
-    /// The capabilities of a back end with these limits on the devices of `stages`. The pool in the
-    /// result is the largest that the limits allow. The caller must still fit it to the memory.
+    /// The capabilities of a back end with these limits on the devices of `stages`. The pool and the
+    /// states in the result are the most that the limits allow. The caller must still fit them to
+    /// the memory.
     pub(super) fn capabilities(self, stages: &[Box<dyn LoadedStage>]) -> Result<Capabilities> {
         let (check, spec) = (ModelError::check_limit, &stages[0].placement().config.spec);
         let infos: Vec<_> = stages.iter().map(|stage| stage.info()).collect();
@@ -121,18 +131,23 @@ impl Limits {
         let best_rows = best_rows.fold(Rows::ZERO, Rows::max).min(job.rows().max(LEAST_ROWS));
         let best_rows = stages.iter().map(|stage| stage.most_rows()).fold(best_rows, Rows::min);
         let max_rows = check("max_rows", self.max_rows.unwrap_or(best_rows).0, MOST_ROWS)?;
-        let row = Bytes::of(spec.width * size_of::<f32>());
+        let row = Bytes::of(spec.hidden_width() * size_of::<f32>());
         let spare = infos.iter().filter_map(|info| info.free_memory).min().unwrap_or(Bytes::MAX);
         let long_buffer = Rows::of(Bytes(spare.0 / LONG_BUFFER_SHARE / row.0).get())
             .min(context.min(pool).rows());
         let groups = check("batch_groups", self.batch_groups.unwrap_or(1), stages.len() as u32)?;
         let declared = stages.iter().map(|stage| Stage::new(stage.placement().layers.len() as u32));
         let alternate = infos.iter().any(|info| info.lanes == Lanes::Shared);
-        let capabilities = Capabilities::new(spec.vocabulary as u32, context)
+        let state = spec.state_bytes(&(0..spec.layers.len()));
+        let recurrence = (state > Bytes::ZERO).then(|| Recurrence::new(u32::MAX, state));
+        let lookups = spec.ngrams().map(|(layer, it)| Lookup::new(layer as u32, it.row()));
+        let mut capabilities = Capabilities::new(spec.vocabulary as u32, context)
             .slots(slots)
             .page_size(infos[0].page_size)
             .max_rows(Rows(max_rows))
-            .max_guesses(self.max_guesses)
+            .max_guesses(recurrence.map_or(self.max_guesses, |_| 0))
+            .coordinates(spec.has_coordinates())
+            .lookups(lookups.collect::<Vec<_>>())
             .stages(declared.collect::<Vec<_>>())
             .batch_groups(groups)
             .lanes(if alternate { Lanes::Shared } else { Lanes::Parallel })
@@ -142,8 +157,9 @@ impl Limits {
             .shared_pages(true)
             .scores_prompts(true)
             .same_answer(infos.iter().all(|info| info.same_answer))
-            .picture_row(row)
+            .picture_row(Bytes::of(spec.width * size_of::<f32>()))
             .needs_content(true);
+        capabilities.recurrence = recurrence;
         let pages = capabilities.pages_for(pool);
         Ok(capabilities.pages(pages))
     }
@@ -154,7 +170,7 @@ impl Limits {
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Reserve {
     /// The part of the reserve that doesn't depend on the free memory: the ordinary hidden buffers,
-    /// each lane's logits and the smallest KV pool.
+    /// each lane's logits, the smallest KV pool and the fewest states.
     fixed: Bytes,
     /// The largest size of the long hidden buffer, which holds a whole prompt in a read by layers.
     long_buffer: Bytes,
@@ -164,12 +180,13 @@ impl Reserve {
     /// The memory that must stay free for a stage of these `layers`. A device that uses host memory
     /// needs none, because pages there cost nothing until they are written.
     pub(crate) fn new(info: &Info, spec: &ModelSpec, layers: &Range<usize>) -> Self {
-        let context = spec.context;
+        let (context, width) = (spec.context, spec.hidden_width());
         let floats = |rows: u32, width: usize| Bytes(u64::from(rows) * width as u64 * 4);
-        let fixed = floats(HIDDEN_BUFFERS * default_rows(info, context, true).0, spec.width)
+        let fixed = floats(HIDDEN_BUFFERS * default_rows(info, context, true).0, width)
             + floats(2 * CARD_SLOTS, spec.vocabulary)
-            + Bytes(u64::from(LEAST_POOL.min(context).0) * spec.kv_bytes(layers).0);
-        let long_buffer = floats(context.0, spec.width);
+            + Bytes(u64::from(LEAST_POOL.min(context).0) * spec.kv_bytes(layers).0)
+            + Bytes(u64::from(LEAST_STATES) * spec.state_bytes(layers).0);
+        let long_buffer = floats(context.0, width);
         info.free_memory.map(|_| Self { fixed, long_buffer }).unwrap_or_default()
     }
 

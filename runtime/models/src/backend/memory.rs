@@ -23,7 +23,12 @@ pub struct StageMemory {
     pub kv_pool: Bytes,
     /// The positions that the pool holds.
     pub kv_tokens: Tokens,
-    /// The stage's memory minus the weights, the expert cache and the pool. The buffers for steps
+    /// The stage's share of the recurrent states, or zero if there are none. In host memory, only
+    /// the states that have been used take up RAM.
+    pub state_pool: Bytes,
+    /// How many recurrent states there are, for requests and snapshots together.
+    pub states: u32,
+    /// The stage's memory minus the weights, the expert cache and both pools. The buffers for steps
     /// come out of this. It is `None` for host memory on a system whose memory size is unknown.
     pub rest: Option<Bytes>,
     /// The pinned host memory that holds a card's experts, from which its expert cache uploads
@@ -38,6 +43,9 @@ impl fmt::Display for StageMemory {
             write!(f, ", expert cache {}", rounded(self.expert_cache))?;
         }
         write!(f, ", KV pool {} ({})", rounded(self.kv_pool), self.kv_tokens)?;
+        if self.state_pool > Bytes::ZERO {
+            write!(f, ", recurrent states {} ({})", rounded(self.state_pool), self.states)?;
+        }
         if let Some(rest) = self.rest {
             write!(f, ", buffers and free {}", rounded(rest))?;
         }

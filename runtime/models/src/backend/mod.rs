@@ -7,6 +7,7 @@ mod pipeline;
 mod pool;
 mod runner;
 mod setup;
+mod states;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -61,6 +62,7 @@ impl ModelBackend {
         let config = &stages[0].placement().config;
         let mut capabilities = limits.capabilities(stages)?;
         let sizer = Sizer::new(limits, stages, HostMemory::find(), capabilities.max_rows)?;
+        sizer.fit_states(&mut capabilities, 0)?;
         // Only a default pool is sized here. A pool that the user asked for is checked later,
         // against the memory that the buffers leave.
         if limits.pool.is_none() {
@@ -75,13 +77,14 @@ impl ModelBackend {
         let buffers = (0..stages.len()).map(|index| allocate(index).map_err(blame(index)));
         let buffers = buffers.collect::<Result<Vec<_>>>()?;
 
-        // The pool comes next, and by default takes its share of what the buffers have left. Two
+        // The states and the pool come next, and take their shares of what the buffers have left. Two
         // stages may be on one card, so the free memory is measured again after each stage's pool.
         let mut pooled = Vec::new();
         for (index, buffers) in buffers.into_iter().enumerate() {
+            let states = sizer.fit_states(&mut capabilities, index)?;
             let pages = sizer.pages(&capabilities, index)?;
             capabilities.pages = pages.min(capabilities.pages);
-            pooled.push(buffers.with_pool(capabilities.pages).map_err(blame(index))?);
+            pooled.push(buffers.with_pool(capabilities.pages, states).map_err(blame(index))?);
         }
         let (max_rows, mut experts) = (capabilities.max_rows, ExpertMeter::default());
         let caches = pooled.iter_mut().enumerate().map(|(index, stage)| {
@@ -101,14 +104,15 @@ impl ModelBackend {
             decode_threads.push(decode.map_err(ModelError::Start)?);
         }
         let (groups, decode_rows) = (capabilities.batch_groups, capabilities.decode_rows());
-        let read = Pipeline::new(read_threads, 1, max_rows.get() * config.spec.width);
-        let decode = Pipeline::new(decode_threads, groups, decode_rows.get() * config.spec.width);
+        let width = config.spec.hidden_width();
+        let read = Pipeline::new(read_threads, 1, max_rows.get() * width);
+        let decode = Pipeline::new(decode_threads, groups, decode_rows.get() * width);
         experts.restart();
         let reads = Arc::default();
         Ok(Self { capabilities, costs, reads, read, decode, experts, memory, spare })
     }
 
-    /// How each stage's memory is divided among weights, expert cache, KV pool and the rest.
+    /// How each stage's memory is divided among weights, expert cache, KV pool, states and the rest.
     pub fn memory(&self) -> &[StageMemory] {
         &self.memory
     }

@@ -2,6 +2,7 @@
 
 use laneway_core::{Bytes, Capabilities, Pages, Rows, Tokens};
 
+use super::states::Wishes;
 use super::{Limits, StageMemory};
 use crate::error::{ModelError, Result};
 use crate::host_memory::HostMemory;
@@ -32,7 +33,7 @@ pub(super) struct Sizer<'a> {
 
 /// The memory that one stage has for its share of the pool.
 #[derive(Clone, Copy, Debug)]
-enum Space {
+pub(super) enum Space {
     /// The pool is in host memory, which requests and other programs need too.
     Host(Bytes),
     /// The KV pool is on a card, and no expert cache competes for the memory that it can have.
@@ -75,6 +76,7 @@ impl<'a> Sizer<'a> {
         let mut each = self.stages.iter().enumerate().skip(first);
         each.try_fold(Pages::MAX, |fewest, (index, stage)| {
             let pages = match self.limits.pool {
+                _ if stage.placement().kv_bytes() == Bytes::ZERO => Ok(Pages::MAX),
                 Some(pool) => self.check(&**stage, capabilities, pool),
                 None => Ok(self.choose(&**stage, capabilities)),
             };
@@ -84,10 +86,31 @@ impl<'a> Sizer<'a> {
         })
     }
 
+    /// Lowers the number of recurrent states in `capabilities` to what every stage from `first` on
+    /// can have with the memory that is free now. Returns that number, or 0 if there is no state.
+    pub(super) fn fit_states(&self, capabilities: &mut Capabilities, first: usize) -> Result<u32> {
+        let Some(mut recurrence) = capabilities.recurrence else { return Ok(0) };
+        let wishes = Wishes::new(&self.limits, capabilities.slots, recurrence.size);
+        for (index, stage) in self.stages.iter().enumerate().skip(first) {
+            let (placement, stage) = (stage.placement(), &**stage);
+            let asked = self.limits.pool.map_or(Pages(0), |pool| capabilities.pages_for(pool));
+            let space = self.space(stage, capabilities).less(pool_size(asked, stage, capabilities));
+            let states = wishes.states(space, placement.state_bytes()).map_err(|most| {
+                let given = self.limits.snapshot_memory.unwrap_or_default();
+                let error = ModelError::SnapshotMemory { given, most, device: stage.info().name };
+                ModelError::on_stage(index, placement.layers.clone(), self.stages.len())(error)
+            })?;
+            recurrence.states = recurrence.states.min(states);
+        }
+        capabilities.recurrence = Some(recurrence);
+        Ok(recurrence.states)
+    }
+
     /// The host memory that is left for requests, once the stages on the CPU have their pools.
     pub(super) fn spare(&self, capabilities: &Capabilities) -> Bytes {
-        let pools =
-            in_host(self.stages).map(|it| pool_size(capabilities.pages, &**it, capabilities));
+        let pools = in_host(self.stages).map(|it| {
+            pool_size(capabilities.pages, &**it, capabilities) + states_size(&**it, capabilities)
+        });
         self.host.less(pools.sum()).for_defaults()
     }
 
@@ -97,13 +120,17 @@ impl<'a> Sizer<'a> {
         let each = all.map(|((stage, at_first), &expert_cache)| {
             let (info, kv_pool) =
                 (stage.info(), pool_size(capabilities.pages, &**stage, capabilities));
-            let taken = kv_pool + info.free_memory.map_or(Bytes::ZERO, |_| expert_cache);
+            let state_pool = states_size(&**stage, capabilities);
+            let taken =
+                kv_pool + state_pool + info.free_memory.map_or(Bytes::ZERO, |_| expert_cache);
             StageMemory {
                 device: info.name,
                 weights: stage.placement().weights,
                 expert_cache,
                 kv_pool,
                 kv_tokens: capabilities.pool(),
+                state_pool,
+                states: capabilities.recurrence.map_or(0, |it| it.states),
                 rest: at_first.map(|free| free - taken),
                 pinned_experts: stage.placement().pinned,
             }
@@ -124,6 +151,7 @@ impl<'a> Sizer<'a> {
         let room = info
             .free_memory
             .map_or(share_of(self.host.total, stage, self.stages), |free| free - least_cache);
+        let room = room - states_size(stage, capabilities);
         let most = Pages::of(Bytes(room.0 / size(Pages(1)).0).get()).min(stage.most_pages());
         if pages <= most {
             return Ok(pages);
@@ -138,20 +166,33 @@ impl<'a> Sizer<'a> {
     }
 
     fn choose(&self, stage: &dyn LoadedStage, capabilities: &Capabilities) -> Pages {
-        let space = match (stage.info().free_memory, &stage.placement().budget) {
+        let space = self.space(stage, capabilities).less(states_size(stage, capabilities));
+        let page = pool_size(Pages(1), stage, capabilities);
+        space.pool(capabilities, page, self.limits.job).min(stage.most_pages()).max(Pages(1))
+    }
+
+    /// The memory that `stage` has now for its shares of the pool and of the states.
+    fn space(&self, stage: &dyn LoadedStage, capabilities: &Capabilities) -> Space {
+        match (stage.info().free_memory, &stage.placement().budget) {
             (None, _) => Space::Host(share_of(self.host.for_defaults(), stage, self.stages)),
             (Some(free), None) => Space::Card(free),
             (Some(free), Some(budget)) => match self.limits.expert_memory.or(budget.memory) {
                 Some(size) => Space::Card(free - budget.taken(size, capabilities.max_rows)),
                 None => Space::Shared { free, least: budget.least() },
             },
-        };
-        let page = pool_size(Pages(1), stage, capabilities);
-        space.pool(capabilities, page, self.limits.job).min(stage.most_pages()).max(Pages(1))
+        }
     }
 }
 
 impl Space {
+    fn less(self, taken: Bytes) -> Self {
+        match self {
+            Self::Host(left) => Self::Host(left - taken),
+            Self::Card(free) => Self::Card(free - taken),
+            Self::Shared { free, least } => Self::Shared { free: free - taken, least },
+        }
+    }
+
     /// The number of pages in the default pool. `page` is the size of one page in bytes, and `job`
     /// is [`Limits::job`].
     fn pool(self, capabilities: &Capabilities, page: Bytes, job: Option<Tokens>) -> Pages {
@@ -188,6 +229,12 @@ fn in_host(stages: &[Box<dyn LoadedStage>]) -> impl Iterator<Item = &Box<dyn Loa
 fn pool_size(pages: Pages, stage: &dyn LoadedStage, capabilities: &Capabilities) -> Bytes {
     let positions = u64::from(pages.0) * u64::from(capabilities.page_size.0);
     Bytes(stage.placement().kv_bytes().0.saturating_mul(positions))
+}
+
+/// The size of all the recurrent states on one stage.
+fn states_size(stage: &dyn LoadedStage, capabilities: &Capabilities) -> Bytes {
+    let states = capabilities.recurrence.map_or(0, |it| it.states);
+    Bytes(stage.placement().state_bytes().0.saturating_mul(states.into()))
 }
 
 #[cfg(test)]

@@ -4,13 +4,17 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use laneway_core::plan::uploads::{self, Upload};
-use laneway_core::{Bytes, Capabilities, Encoding, Fault, Lane, Lanes, PictureContent, Rows, Step};
+use laneway_core::{
+    Bytes, Capabilities, Encoding, Fault, Lane, Lanes, PictureContent, Rows, StateAccess, StateId,
+    Step,
+};
 use laneway_device::{Batch, Device, DeviceError, Queue, Target};
 use laneway_engine::Sampled;
 use laneway_offload::StageStep;
 use parking_lot::{Mutex, MutexGuard};
 
 use crate::forward::Forward;
+use crate::ngrams::Text;
 use crate::ring::Ring;
 use crate::samplers::{Choices, Samplers};
 use crate::score::Scorer;
@@ -132,6 +136,7 @@ impl<D: Device> DeviceRunner<D> {
         for upload in uploads::of(step, &self.shared.capabilities, self.shared.stage) {
             self.upload(step, upload)?;
         }
+        self.read_ahead(step);
         if asked.start < own.start {
             self.forward.upload_hidden(&handoff[..self.numbers_in(step)])?;
         } else if asked.start > 0 {
@@ -157,6 +162,25 @@ impl<D: Device> DeviceRunner<D> {
             let pages = pages.iter().map(|page| page.0);
             self.batch.push(start + guesses, piece.rows().0 - guesses, pages, piece.samples);
         }
+        if self.shared.capabilities.coordinates {
+            let each = step.pieces.iter().map(|it| it.request.coordinates(it.positions.clone()));
+            self.batch.set_coordinates(each.flatten());
+        }
+        if self.shared.capabilities.recurrence.is_some() {
+            self.batch.set_states(step.pieces.iter().filter_map(|piece| piece.state.as_ref()));
+        }
+    }
+
+    /// After a step has looked up its n-grams, has those of each read's next rows fetched from the
+    /// disk, as many as fit one step.
+    fn read_ahead(&mut self, step: &Step) {
+        let Shared { capabilities, stage, .. } = &*self.shared;
+        if capabilities.lookups_of(*stage).any(|(_, it)| step.layers.contains(&it.layer)) {
+            for piece in step.pieces.iter().filter(|piece| !piece.decodes) {
+                let next = piece.positions.end.get();
+                self.forward.read_ahead(Text::of(piece), next..next + capabilities.max_rows.get());
+            }
+        }
     }
 
     /// For a read that pauses just before this stage's first layer, uploads its hidden states
@@ -166,19 +190,21 @@ impl<D: Device> DeviceRunner<D> {
         let buffer = &mut *self.shared.hidden_buffer(step)?;
         step.pieces.iter().try_for_each(|piece| {
             let rows;
-            (rows, handoff) = handoff.split_at(piece.rows().get() * model.config().spec.width);
+            (rows, handoff) =
+                handoff.split_at(piece.rows().get() * model.config().spec.hidden_width());
             transfer.upload(&mut lane.queue, rows, buffer, piece.hidden_at.get())
         })
     }
 
     /// How many floats the hidden states of `step` hold.
     fn numbers_in(&self, step: &Step) -> usize {
-        step.rows().get() * self.forward.model.config().spec.width
+        step.rows().get() * self.forward.model.config().spec.hidden_width()
     }
 
     /// Sends one of the step's uploads. Token ids are embedded as soon as they are sent, because
     /// the rows of pictures come next and must overwrite some of the embeddings.
     fn upload(&mut self, step: &Step, upload: Upload) -> Result<(), DeviceError> {
+        let size = upload.size(&self.shared.capabilities);
         let Self { ring, batch, forward, .. } = self;
         let queue = &mut forward.lane.queue;
         match upload {
@@ -194,8 +220,12 @@ impl<D: Device> DeviceRunner<D> {
                 let rows = step.picture_rows(piece, &positions).ok_or_else(absent)?;
                 let offset = positions.start - step.pieces[piece].positions.start;
                 let at = batch.spans()[piece].first_row as usize + offset.get();
-                let (queue, hidden) = forward.queue_and_hidden()?;
+                let (queue, hidden) = forward.queue_and_embeddings()?;
                 queue.upload_rows(ring.lease(rows)?, rows, hidden, at)
+            }
+            Upload::Lookup { lookup, rows } => {
+                let texts = step.pieces.iter().map(Text::of);
+                forward.look_up(lookup, batch, texts, rows, ring.lease_size(size)?)
             }
             other => Err(DeviceError::Unsupported(format!("the upload {other:?}"))),
         }
@@ -254,20 +284,22 @@ impl<D: Device> Runner for DeviceRunner<D> {
         self.batch.push(0, rows.0, 0..capabilities.pages_for(rows.tokens()).0, true);
         // The ids differ so that the rows are routed to many experts.
         let ids: Vec<_> = (0..capabilities.vocabulary).cycle().take(rows.get()).collect();
-        let size = Bytes::of(size_of_val(&ids[..]).max(size_of_val(self.batch.table())));
-        let mut slot = self.forward.model.device().pinned(size).map_err(fault)?;
+        // The n-grams are all alike, so that hardly any of a table is read from the disk.
+        let texts = [Text { prompt: &vec![0; rows.get()], ..Text::default() }];
+        self.forward.complete(&mut self.batch, &[StateAccess::new(None, StateId(0), Vec::new())]);
+        let mut slot = self.forward.slot(rows, self.batch.table().len()).map_err(fault)?;
 
         let runs_beside =
             (self.forward.lane.kind, capabilities.lanes) == (Lane::Read, Lanes::Parallel);
         for beside in [false].into_iter().chain(runs_beside.then_some(true)) {
-            self.forward.run(&self.batch, &ids, beside, &mut slot, cache).map_err(fault)?;
+            self.forward.run(&self.batch, &ids, &texts, beside, &mut slot, cache).map_err(fault)?;
             self.warm_up_encoder(parts, beside).map_err(fault)?;
         }
         self.forward.lane.refill(&|| true).map_err(fault)
     }
 
     fn reserve(&mut self, slot_size: Bytes, may_shrink: bool) -> Result<(), Fault> {
-        // Decode steps upload only token ids and page tables, so their ring stays small.
+        // Decode steps upload no pictures, so their ring stays small.
         let text = uploads::largest(&self.shared.capabilities, self.shared.stage, false);
         let reads = self.forward.lane.kind == Lane::Read;
         let wanted = if reads { slot_size } else { slot_size.min(text) };

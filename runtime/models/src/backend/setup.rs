@@ -4,7 +4,9 @@
 use std::sync::Arc;
 
 use laneway_core::{Bytes, Capabilities, Lane, Pages, Rows};
-use laneway_device::{Device, PIECE_WORDS, Workspace};
+use laneway_device::{
+    COORDINATE_WORDS, Device, PIECE_WORDS, SNAPSHOT_WORDS, STATE_WORDS, Workspace,
+};
 use parking_lot::Mutex;
 
 use super::limits::{Limits, longest};
@@ -16,8 +18,8 @@ use crate::{Model, vision};
 
 /// A stage whose buffers are allocated, but not yet its KV pool.
 pub(crate) trait Unpooled {
-    /// Allocates the KV cache for the stage's layers.
-    fn with_pool(self: Box<Self>, pages: Pages) -> Result<Box<dyn Pooled>>;
+    /// Allocates the KV cache and the recurrent states for the stage's layers.
+    fn with_pool(self: Box<Self>, pages: Pages, states: u32) -> Result<Box<dyn Pooled>>;
 }
 
 /// A stage whose buffers and KV pool are allocated, but not yet its expert cache.
@@ -52,7 +54,7 @@ impl<D: Device> Buffers<D> {
         let heights =
             (0..=capabilities.hidden_buffers).map(|index| capabilities.hidden_buffer_rows(index));
         let heights = heights.filter(|&rows| rows > Rows::ZERO);
-        let buffer = |rows| device.hidden(rows, model.config().spec.width).map(Mutex::new);
+        let buffer = |rows| device.hidden(rows, model.config().spec.hidden_width()).map(Mutex::new);
         Ok(Self {
             index,
             encoder: vision::Forward::new(model)?,
@@ -64,9 +66,10 @@ impl<D: Device> Buffers<D> {
 }
 
 impl<D: Device> Unpooled for Buffers<D> {
-    fn with_pool(self: Box<Self>, pages: Pages) -> Result<Box<dyn Pooled>> {
+    fn with_pool(self: Box<Self>, pages: Pages, states: u32) -> Result<Box<dyn Pooled>> {
         let model = &self.read.model;
-        let cache = model.device().cache(model.placement().program().cache_size(pages, 0))?;
+        let size = model.placement().program().cache_size(pages, states as usize);
+        let cache = model.device().cache(size)?;
         Ok(Box::new(WithPool { buffers: *self, cache }))
     }
 }
@@ -112,6 +115,14 @@ impl<D: Device> Pooled for WithPool<D> {
 fn workspace(capabilities: &Capabilities, rows: Rows, spans: usize) -> Workspace {
     let (context, requests) = (longest(capabilities), spans.min(capabilities.slots as usize));
     // Requests share pages, so the page lists of one step can add up to more than the pool.
-    let table_words = spans * PIECE_WORDS + requests * capabilities.pages_for(context).get();
+    let mut table_words = spans * PIECE_WORDS + requests * capabilities.pages_for(context).get();
+    if capabilities.coordinates {
+        table_words += rows.get() * COORDINATE_WORDS;
+    }
+    if capabilities.recurrence.is_some() {
+        // A snapshot lies at the end of a page.
+        let snapshots = spans + capabilities.pages_for(rows.tokens()).get();
+        table_words += spans * STATE_WORDS + snapshots * SNAPSHOT_WORDS;
+    }
     Workspace { rows, spans, context, table_words }
 }

@@ -14,10 +14,10 @@ pub(crate) struct Dense {
 }
 
 impl Dense {
-    pub(crate) fn emit(&self, layer: &mut LayerBuilder<'_>) {
-        let (names, x) = (layer.names.dense, layer.norm(layer.names.feed_forward_norm));
+    pub(crate) fn emit(&self, layer: &mut LayerBuilder<'_>, x: OperandId) {
+        let names = layer.names.dense;
         let inner = self.emit_gated(layer, x, names);
-        self.emit_down(layer, inner, names);
+        layer.add_product(inner, names[2], self.inner);
     }
 
     /// Emits `silu(gate(x)) * up(x)`, and returns the buffer that holds it. If the gate and the up
@@ -28,21 +28,11 @@ impl Dense {
         x: OperandId,
         [gate, up, _]: [&str; 3],
     ) -> OperandId {
-        let tensor = |name, rows| layer.tensor(name, [rows, layer.spec.width], Role::Inner);
-        let tensors = match gate == up {
-            true => vec![tensor(gate, 2 * self.inner)],
-            false => vec![tensor(gate, self.inner), tensor(up, self.inner)],
-        };
+        let parts = [(gate, self.inner), (up, self.inner)];
+        let tensors = layer.stack(&parts, layer.spec.width, Role::Inner);
         let (weights, out) = (layer.out.gated(tensors), layer.operand("inner", self.inner));
         layer.out.push(Op::Gated { x, weights, out });
         out
-    }
-
-    /// Emits the matmul that adds `down(x)` to the hidden states.
-    pub(super) fn emit_down(&self, layer: &mut LayerBuilder<'_>, x: OperandId, names: [&str; 3]) {
-        let down = layer.tensor(names[2], [layer.spec.width, self.inner], Role::Output);
-        let (weights, scale) = (layer.out.matrix([down]), layer.spec.scales.residual);
-        layer.out.push(Op::MatmulAdd { x, weights, scale, sum: layer.hidden });
     }
 
     pub(crate) fn costs(&self, width: usize, work: &Work, add: &mut impl FnMut(Cost)) {

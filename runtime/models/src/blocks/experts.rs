@@ -1,7 +1,7 @@
 //! A mixture of experts: a router sends each row to a few of many small feed-forward blocks.
 
 use laneway_core::{Rows, Work};
-use laneway_device::{ExpertShape, Op};
+use laneway_device::{ExpertShape, Op, OperandId};
 
 use super::{Cost, Dense};
 use crate::decoder::LayerBuilder;
@@ -33,9 +33,8 @@ impl Experts {
         ExpertShape { count: self.count, per_row: self.per_row, width, inner: self.inner }
     }
 
-    pub(crate) fn emit(&self, layer: &mut LayerBuilder<'_>) {
+    pub(crate) fn emit(&self, layer: &mut LayerBuilder<'_>, x: OperandId) {
         let (names, width) = (layer.names, layer.spec.width);
-        let x = layer.norm(names.feed_forward_norm);
         // The shared expert goes first, because with an expert cache the layer's operations must
         // end at the routing. Resident layers keep the same order, so that they give the same bits.
         if let Some(SharedExpert { inner, gated }) = self.shared {
@@ -45,14 +44,14 @@ impl Experts {
                 let weights = layer.out.vector(gate);
                 layer.out.push(Op::SigmoidGate { x, weights, out });
             }
-            Dense { inner }.emit_down(layer, out, names.shared);
+            layer.add_product(out, names.shared[2], inner);
         }
         let (shape, renormalise) = (self.shape(width), self.renormalise);
         let (router, resident) = layer.experts(shape);
         layer.out.push(Op::Route { x, router, shape, renormalise });
         if let Some(experts) = resident {
             let scale = layer.spec.scales.residual;
-            layer.out.push(Op::Experts { x, experts, scale, sum: layer.hidden });
+            layer.out.push(Op::Experts { x, experts, scale, sum: layer.sum });
         }
     }
 

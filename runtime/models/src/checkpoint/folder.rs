@@ -14,6 +14,7 @@ use super::{Checkpoint, Source, header};
 use crate::config::{CONFIG, Config};
 use crate::error::{ModelError, Result};
 use crate::json;
+use crate::manifest::Names;
 
 impl Checkpoint {
     /// The file that holds a folder's weights, unless they are in shards.
@@ -43,8 +44,13 @@ pub(super) fn open(folder: &Path) -> Result<Checkpoint> {
     {
         return Err(ModelError::GgufFolder { file });
     }
-    let (config, tensors) = (Config::read(folder)?, tensors(folder)?);
-    let manifest = tensors.manifest(&config, &config.architecture.names)?;
+    let (mut config, tensors) = (Config::read(folder)?, tensors(folder)?);
+    let usual = config.architecture.names;
+    let other = config.architecture.other_stem.map(|stem| Names { stem, ..usual });
+    let is_used = |names: &Names| tensors.entries.keys().any(|it| it.starts_with(&names.layer(0)));
+    let names = other.filter(is_used).unwrap_or(usual);
+    tensors.read_hashes(&mut config, &names)?;
+    let manifest = tensors.manifest(&config, &names)?;
     Ok(Checkpoint { config, manifest, source: Source::Files { tensors, gguf: None } })
 }
 

@@ -6,12 +6,12 @@ mod header;
 mod random;
 mod read;
 mod stored;
+mod table;
 mod weight_file;
 mod zipf;
 
 use std::ops::Range;
 use std::path::Path;
-use std::slice;
 
 use laneway_core::Bytes;
 use laneway_device::{Device, Dtype, ExpertShape};
@@ -20,6 +20,7 @@ use laneway_gguf::Vocabulary;
 use self::gguf::GgufFile;
 pub(crate) use self::gguf::config::{Dialect, read as read_gguf_config};
 use self::stored::StoredTensors;
+pub(crate) use self::table::TableRows;
 use crate::Config;
 use crate::error::{ModelError, Result};
 use crate::manifest::{Manifest, Weight};
@@ -84,7 +85,8 @@ impl Checkpoint {
         Ok(Some(Vocabulary::new(&file.metadata).map_err(|flaw| flaw.at(&file.path))?))
     }
 
-    /// The size of the weights: quantised ones as they are stored, and the others in bf16.
+    /// The size of the weights: quantised ones as they are stored, and the others in bf16. An n-gram
+    /// table doesn't count, because it is never loaded.
     pub fn size(&self) -> Bytes {
         self.size_of_stage(&(0..self.config.spec.layers.len()))
     }
@@ -114,11 +116,14 @@ impl Checkpoint {
     }
 
     /// Reads each tensor in turn, and gives its name, shape and bytes. Tests make files from these.
+    /// N-gram tables are included only if they are random.
     #[doc(hidden)]
     pub fn tensors(&self) -> impl Iterator<Item = Result<(&str, &[usize], Vec<u8>)>> {
-        self.manifest.weights().map(|weight| {
-            let mut bytes = Vec::new();
-            self.read(slice::from_ref(weight), &mut bytes)?;
+        let tables = self.manifest.tables.iter().filter(|_| self.is_random());
+        self.manifest.weights().chain(tables).map(|weight| {
+            let (mut as_stored, mut bytes) = (weight.clone(), Vec::new());
+            as_stored.interleaving = None;
+            self.read(&[as_stored], &mut bytes)?;
             Ok((&weight.name[..], &weight.shape[..], bytes))
         })
     }

@@ -6,7 +6,7 @@
 
 use laneway_core::SplitMix;
 
-use crate::manifest::{Role, Weight};
+use crate::manifest::{Conversion, Role, Weight};
 use crate::spec::ModelSpec;
 
 /// The intended standard deviation of attention scores.
@@ -15,11 +15,16 @@ const SCORES: f32 = 2.5;
 /// The intended standard deviation of logits.
 const LOGITS: f32 = 2.0;
 
-/// Generates the random values of one tensor, in bf16 and uniformly distributed around zero. The
+/// The mean logarithm of a delta net's rates of decay. Its heads then remember from ten to several
+/// hundred positions, so that a wrong state still shows many tokens later.
+const LOG_DECAY: f32 = -4.0;
+
+/// Generates the random values of one tensor, in bf16 and uniformly distributed around a mean. The
 /// same seed and tensor always give the same values, and any range of them can be made by itself.
 pub(super) struct Numbers {
     start: u64,
     step: f32,
+    mean: f32,
 }
 
 impl Numbers {
@@ -28,7 +33,12 @@ impl Numbers {
             .name
             .bytes()
             .fold(SplitMix::at(seed), |start, byte| SplitMix::at(start ^ u64::from(byte)));
-        Self { start, step: deviation(weight, spec) * 3_f32.sqrt() / f32::from(i16::MAX) }
+        let mean = match weight.role {
+            Role::LogDecay => LOG_DECAY,
+            _ if weight.conversions.contains(&Conversion::AddOne) => -1.0,
+            _ => 0.0,
+        };
+        Self { start, step: deviation(weight, spec) * 3_f32.sqrt() / f32::from(i16::MAX), mean }
     }
 
     /// Fills `bytes` with the weight's bytes from offset `at` on.
@@ -46,7 +56,7 @@ impl Numbers {
     fn four(&self, index: u64) -> [u8; 8] {
         let bits = SplitMix::at(self.start.wrapping_add(index));
         let bf16 = |shift: u32| {
-            let number = f32::from((bits >> shift) as i16) * self.step;
+            let number = f32::from((bits >> shift) as i16) * self.step + self.mean;
             u64::from(number.to_bits() >> 16) << shift
         };
         (bf16(0) | bf16(16) | bf16(32) | bf16(48)).to_le_bytes()
@@ -61,7 +71,9 @@ fn deviation(weight: &Weight, spec: &ModelSpec) -> f32 {
     let table = LOGITS / scales.logits / (spec.width as f32).sqrt();
     match weight.role {
         Role::Vocabulary => table,
-        Role::Gains => 1.0,
+        Role::Gains | Role::LogDecay | Role::Lookup => 1.0,
+        // Mixing halves each stream and takes their mean. These gains make up for both.
+        Role::StreamGains => 2.0 * (spec.streams.map_or(1, |it| it.count) as f32).sqrt(),
         Role::Bias => 0.25,
         Role::Scores => {
             neutral * (SCORES / attention.scale / (attention.heads.size as f32).sqrt()).sqrt()
@@ -78,7 +90,7 @@ mod tests {
 
     #[test]
     fn any_part_of_a_weight_has_the_numbers_that_the_whole_has_there() {
-        let (numbers, mut whole) = (Numbers { start: 7, step: 0.01 }, [0; 40]);
+        let (numbers, mut whole) = (Numbers { start: 7, step: 0.01, mean: 0.0 }, [0; 40]);
         numbers.fill(&mut whole, 0);
         for (at, len) in (0..20).flat_map(|at| (0..20).map(move |len| (at, len))) {
             let mut part = vec![0; len];

@@ -18,7 +18,7 @@ use crate::manifest::{ExpertTensors, Portion, Role, Weight};
 pub(crate) struct LayerExperts(Vec<[Matrix; 3]>);
 
 /// Some consecutive rows of a tensor, which have been located but not read.
-struct Matrix {
+pub(super) struct Matrix {
     dtype: Dtype,
     rows: usize,
     columns: usize,
@@ -58,6 +58,9 @@ impl Checkpoint {
                 }
                 _ => {}
             }
+            if let Some(interleaving) = &weight.interleaving {
+                interleaving.undo(bytes, matrix.rows);
+            }
             tensors.push(Tensor::new(matrix.dtype, matrix.rows, matrix.columns, bytes)?);
         }
         Ok(tensors)
@@ -73,7 +76,7 @@ impl Checkpoint {
         (0..tensors.shape.count).map(expert).collect::<Result<_>>().map(LayerExperts)
     }
 
-    fn locate(&self, weight: &Weight, rows: Range<usize>) -> Result<Matrix> {
+    pub(super) fn locate(&self, weight: &Weight, rows: Range<usize>) -> Result<Matrix> {
         let (origin, start) = match &self.source {
             Source::Files { tensors, .. } => {
                 let Entry { file, offset, .. } = tensors.entry(weight)?;
@@ -91,10 +94,22 @@ impl Checkpoint {
 }
 
 impl Matrix {
+    /// Reads one of the rows into `buffer`.
+    pub(super) fn row<'a>(&self, row: u64, buffer: &'a mut Vec<u8>) -> Result<Tensor<'a>> {
+        let size = self.size.0 / self.rows as u64;
+        let bytes = grow(buffer, Bytes(size))?;
+        self.fill_from(self.at + row * size, bytes)?;
+        Ok(Tensor::new(self.dtype, 1, self.columns, bytes)?)
+    }
+
     fn fill(&self, bytes: &mut [u8]) -> Result<()> {
+        self.fill_from(self.at, bytes)
+    }
+
+    fn fill_from(&self, at: u64, bytes: &mut [u8]) -> Result<()> {
         match &self.origin {
-            Origin::File(file) => file.read(self.at, bytes)?,
-            Origin::Random(numbers) => numbers.fill(bytes, self.at),
+            Origin::File(file) => file.read(at, bytes)?,
+            Origin::Random(numbers) => numbers.fill(bytes, at),
         }
         Ok(())
     }

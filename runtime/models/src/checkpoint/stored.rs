@@ -34,11 +34,12 @@ impl StoredTensors {
     pub(super) fn manifest(&self, config: &Config, names: &Names) -> Result<Manifest> {
         let manifest = Manifest::new(config, names, &|name| self.entries.contains_key(name));
         manifest.weights().try_for_each(|weight| self.check(weight))?;
+        manifest.tables.iter().try_for_each(|table| self.shards(table).map(drop))?;
         Ok(manifest)
     }
 
     /// Checks `weight`'s presence, type and shape, and that it has no bias that would be ignored.
-    fn check(&self, weight: &Weight) -> Result<()> {
+    pub(super) fn check(&self, weight: &Weight) -> Result<()> {
         self.dtype(weight)?;
         let (found, expected) = (&self.entry(weight)?.shape, &weight.shape);
         let ones =

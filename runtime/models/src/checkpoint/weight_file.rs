@@ -1,12 +1,11 @@
 //! A file of weights that is read long after it was opened, and must not change meanwhile.
 
 use std::fs::{File, Metadata};
-use std::io::{Read, Seek, SeekFrom};
+use std::io;
 use std::path::PathBuf;
 use std::sync::Arc;
 
 use laneway_core::Bytes;
-use parking_lot::Mutex;
 
 use crate::error::{ModelError, Result};
 
@@ -15,7 +14,7 @@ use crate::error::{ModelError, Result};
 #[derive(Debug)]
 pub(super) struct WeightFile {
     pub(super) path: PathBuf,
-    file: Mutex<File>,
+    file: File,
     /// The file's size and times when it was opened.
     opened: Metadata,
 }
@@ -24,7 +23,7 @@ impl WeightFile {
     /// Wraps a `file` that was opened at `path`.
     pub(super) fn new(path: PathBuf, file: File) -> Result<Arc<Self>> {
         let opened = file.metadata().map_err(ModelError::io(&path))?;
-        Ok(Arc::new(Self { path, file: Mutex::new(file), opened }))
+        Ok(Arc::new(Self { path, file, opened }))
     }
 
     pub(super) fn size(&self) -> u64 {
@@ -33,17 +32,31 @@ impl WeightFile {
 
     /// Fills `bytes` from `offset` on. Fails if the file has been written to since it was opened.
     pub(super) fn read(&self, offset: u64, bytes: &mut [u8]) -> Result<()> {
-        let mut file = self.file.lock();
-        let read = file.seek(SeekFrom::Start(offset)).and_then(|_| file.read_exact(bytes));
+        let read = self.read_at(offset, bytes);
         // A write updates the file's times before its bytes, so checking after the read catches
         // every write that the read could have seen.
-        let now = file.metadata().map_err(ModelError::io(&self.path))?;
+        let now = self.file.metadata().map_err(ModelError::io(&self.path))?;
         self.check_size(now.len(), self.size())?;
         let stamp = |it: &Metadata| (it.len(), it.modified().ok());
         if stamp(&now) != stamp(&self.opened) || self.is_backdated(&now) {
             return Err(ModelError::Changed { path: self.path.clone() });
         }
         read.map_err(ModelError::io(&self.path))
+    }
+
+    /// Reads without moving the file's cursor, so that many threads can wait for the disk at once.
+    #[cfg(unix)]
+    fn read_at(&self, offset: u64, bytes: &mut [u8]) -> io::Result<()> {
+        std::os::unix::fs::FileExt::read_exact_at(&self.file, bytes, offset)
+    }
+
+    #[cfg(not(unix))]
+    fn read_at(&self, offset: u64, bytes: &mut [u8]) -> io::Result<()> {
+        use std::io::{Read, Seek, SeekFrom};
+
+        static CURSORS: parking_lot::Mutex<()> = parking_lot::Mutex::new(());
+        let (_lock, mut file) = (CURSORS.lock(), &self.file);
+        file.seek(SeekFrom::Start(offset)).and_then(|_| file.read_exact(bytes))
     }
 
     /// Fails with [`ModelError::Truncated`] if the file's `size` is less than `needed`.

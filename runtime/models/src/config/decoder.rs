@@ -4,14 +4,14 @@ use laneway_core::Tokens;
 use laneway_device::Heads;
 use serde_json::Value;
 
-use super::{Fields, Rope};
+use super::{Fields, Rope, Rotation, hybrid};
 use crate::error::Result;
 use crate::spec::{Attention, Dense, FeedForward, LayerSpec, Mixer, ModelSpec, Scales};
 
 // These limits are far past any trained model. They keep the size of all weights within 64 bits.
-const MOST_LAYERS: usize = 1 << 10;
-const MOST_HEADS: usize = 1 << 10;
-const WIDEST_HEAD: usize = 1 << 10;
+pub(super) const MOST_LAYERS: usize = 1 << 10;
+pub(crate) const MOST_HEADS: usize = 1 << 10;
+pub(crate) const WIDEST_HEAD: usize = 1 << 10;
 pub(crate) const WIDEST: usize = 1 << 18;
 const LARGEST_VOCABULARY: usize = 1 << 22;
 
@@ -27,6 +27,8 @@ pub(crate) struct Options {
     /// Whether each query head and key head is RMS-normed before rope.
     pub(crate) head_norms: bool,
     pub(crate) window: Window,
+    /// Set by a hybrid architecture. Its attention is gated, and it reads `layer_types` itself.
+    pub(crate) hybrid: Option<hybrid::Options>,
 }
 
 /// When an architecture applies its config's `sliding_window`. Windowed attention is not
@@ -45,19 +47,24 @@ pub(crate) enum Window {
 /// Reads the spec of a decoder whose layers all have attention and a dense block. A missing field
 /// gets transformers' default.
 pub(crate) fn read(fields: Fields<'_>, options: Options) -> Result<ModelSpec> {
-    let Options { qkv_bias, head_norms, window } = options;
+    let Options { qkv_bias, head_norms, window, hybrid } = options;
     let width = fields.size("hidden_size", None, WIDEST)?;
     let layers = fields.size("num_hidden_layers", None, MOST_LAYERS)?;
-    let dense = Dense { inner: fields.size("intermediate_size", None, WIDEST)? };
+    // If experts will replace every dense block, the config need not give that block a width.
+    let unused = hybrid.is_some_and(|it| !it.has_dense_layers).then_some(width);
+    let dense = Dense { inner: fields.size("intermediate_size", unused, WIDEST)? };
     let heads = heads(fields, width)?;
     let vocabulary = fields.size("vocab_size", None, LARGEST_VOCABULARY)?;
     let positions = fields.size("max_position_embeddings", Some(2048), LONGEST_CONTEXT)?;
-    let rope = Rope::read(fields, positions)?;
+    let rotation = hybrid.map_or(Rotation::Whole, |it| it.rotation);
+    let rope = Rope::read(fields, positions, rotation, heads.size)?;
     let context = rope.context(positions);
     refuse_other_arithmetic(fields, options)?;
     refuse_short_window(fields, window, context)?;
     let scale = default_scale(heads) * rope.score_factor();
-    let mixer = Mixer::Attention(Attention { heads, rope, scale, qkv_bias, head_norms });
+    let gated = hybrid.is_some();
+    let attention = Attention { heads, rope, scale, qkv_bias, head_norms, gated, indexer: None };
+    let (mixer, feed_forward) = (Mixer::Attention(attention), FeedForward::Dense(dense));
     Ok(ModelSpec {
         width,
         vocabulary,
@@ -65,7 +72,9 @@ pub(crate) fn read(fields: Fields<'_>, options: Options) -> Result<ModelSpec> {
         tied: fields.flag("tie_word_embeddings")?,
         epsilon: fields.factor("rms_norm_eps", 1e-6)?,
         scales: Scales { embedding: 1.0, residual: 1.0, logits: 1.0 },
-        layers: vec![LayerSpec { mixer, feed_forward: FeedForward::Dense(dense) }; layers],
+        streams: None,
+        hashes: Vec::new(),
+        layers: vec![LayerSpec { ngrams: None, mixer, feed_forward }; layers],
     })
 }
 
@@ -148,12 +157,15 @@ fn refuse_other_arithmetic(fields: Fields<'_>, options: Options) -> Result<()> {
     }
     fields.only("hidden_act", |name| name == "silu" || name == "swish")?;
     fields.only("is_causal", |value| value == true)?;
-    fields.only("partial_rotary_factor", |share| share == 1.0)?;
     fields.only("position_embedding_type", |name| name == "rope")?;
-    fields.only("layer_types", |types| each(types, |name| name == "full_attention"))?;
+    if options.hybrid.is_none() {
+        fields.only("partial_rotary_factor", |share| share == 1.0)?;
+        fields.only("layer_types", |types| each(types, |name| name == "full_attention"))?;
+    }
     fields.only("architectures", |names| each(names, |name| name.ends_with("ForCausalLM")))
 }
 
-fn each(list: &Value, holds: impl Fn(&str) -> bool) -> bool {
+/// Whether `list` is a list of texts, of each of which `holds` is true.
+pub(super) fn each(list: &Value, holds: impl Fn(&str) -> bool) -> bool {
     list.as_array().is_some_and(|list| list.iter().all(|name| name.as_str().is_some_and(&holds)))
 }

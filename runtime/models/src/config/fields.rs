@@ -71,9 +71,10 @@ impl<'a> Fields<'a> {
         Ok(factor.ok_or_else(|| self.bad(field, "a number from 1e-15 to 1e15"))? as f32)
     }
 
-    /// Reads `field` as a boolean, which is false if the field is absent.
+    /// Reads `field` as a boolean, which is false if the field is absent and has no default of 1.
     pub(crate) fn flag(self, field: &str) -> Result<bool> {
-        let flag = self.get(field).map_or(Some(false), Value::as_bool);
+        let default = || Some(self.number(field, None) == Some(1.0));
+        let flag = self.get(field).map_or_else(default, Value::as_bool);
         flag.ok_or_else(|| self.bad(field, "true or false"))
     }
 

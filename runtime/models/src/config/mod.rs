@@ -3,6 +3,7 @@
 pub(crate) mod decoder;
 pub(crate) mod experts;
 mod fields;
+pub(crate) mod hybrid;
 mod rope;
 pub(crate) mod sampling;
 
@@ -14,7 +15,7 @@ use serde_json::Value;
 
 pub(crate) use self::decoder::WIDEST;
 pub(crate) use self::fields::{Defaults, Fields};
-pub(crate) use self::rope::Rope;
+pub(crate) use self::rope::{Rope, Rotation};
 use crate::architectures::{self, Architecture};
 use crate::checkpoint::read_gguf_config;
 use crate::error::{ModelError, Result};

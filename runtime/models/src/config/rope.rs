@@ -5,13 +5,29 @@
 
 use std::f32::consts::TAU;
 
+use laneway_device::Axes;
 use serde_json::Value;
 
 use super::Fields;
 use super::decoder::LONGEST_CONTEXT;
 use crate::error::Result;
+use crate::manifest::Conversion;
 
 const ORIGINAL_CONTEXT: &str = "original_max_position_embeddings";
+const SHARE: &str = "partial_rotary_factor";
+const SECTIONS: &str = "mrope_section";
+
+/// Which of a head's numbers an architecture's rope turns, and by what.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Rotation {
+    /// All of them turn with the position.
+    Whole,
+    /// Only the first ones do, as many as `partial_rotary_factor` says. Queries and keys must be
+    /// normed just before.
+    Partial,
+    /// As `Partial`, but the pairs take turns to follow a row's time, height and width.
+    Multimodal,
+}
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct Rope {
@@ -19,6 +35,9 @@ pub(crate) struct Rope {
     /// What the scaled frequencies are divided by. 1 for plain rope.
     factor: f32,
     scaling: Scaling,
+    /// How many of a head's first numbers turn, unless the rotation is [`Rotation::Whole`].
+    partial: Option<usize>,
+    pub(crate) axes: Option<Axes>,
 }
 
 /// Which of rope's frequencies are divided by the scaling `factor`.
@@ -46,17 +65,27 @@ struct Ramp {
 }
 
 impl Rope {
-    /// Reads the rope of a config whose `max_position_embeddings` is `positions`.
+    /// Reads the rope of a config whose `max_position_embeddings` is `positions`, and whose heads
+    /// have `head` numbers.
     ///
     /// transformers 5 writes `rope_parameters`. transformers 4 writes `rope_theta` and
     /// `rope_scaling`, which wins if a config has both spellings.
-    pub(super) fn read(outer: Fields<'_>, positions: usize) -> Result<Self> {
+    pub(super) fn read(
+        outer: Fields<'_>,
+        positions: usize,
+        rotation: Rotation,
+        head: usize,
+    ) -> Result<Self> {
         let base = outer.factor("rope_theta", 10_000.0)?;
-        let mut rope = Self { base, factor: 1.0, scaling: Scaling::Linear };
+        let mut rope =
+            Self { base, factor: 1.0, scaling: Scaling::Linear, partial: None, axes: None };
+        let (mut with_share, mut with_sections) = (outer, None);
         for group in ["rope_parameters", "rope_scaling"] {
-            outer.only(group, is_supported)?;
+            outer.only(group, |parameters| is_supported(parameters, rotation))?;
             let Some(kind) = outer.get(group).map(kind) else { continue };
             let fields = outer.within(group)?;
+            with_share = fields.get(SHARE).map_or(with_share, |_| fields);
+            with_sections = fields.get(SECTIONS).map(|_| fields).or(with_sections);
             // `original_max_position_embeddings` may be at the top of the config or among the rope
             // settings. As in transformers, the one at the top wins.
             let original = || {
@@ -74,7 +103,15 @@ impl Rope {
                 _ => (fields.factor("factor", 1.0)?, Scaling::Linear),
             };
         }
+        rope.partial =
+            (rotation != Rotation::Whole).then(|| partial(with_share, head)).transpose()?;
+        rope.axes = (rotation == Rotation::Multimodal).then(|| axes(with_sections)).transpose()?;
         Ok(rope)
+    }
+
+    /// How many numbers turn, in a head of `size`.
+    pub(crate) fn rotated(self, size: usize) -> usize {
+        self.partial.unwrap_or(size)
     }
 
     /// The context of a model whose `max_position_embeddings` is `positions`.
@@ -87,16 +124,27 @@ impl Rope {
     }
 
     /// YaRN multiplies both queries and keys by its attention factor. This returns the square of
-    /// that, which has the same effect when it multiplies the scores. Without YaRN it is 1.
+    /// that, which has the same effect when it multiplies the scores. It is 1 without YaRN, and
+    /// where the factor goes [on the gains](Self::on_gains) instead.
     pub(super) fn score_factor(self) -> f32 {
-        let Scaling::Yarn { attention_factor, .. } = self.scaling else { return 1.0 };
-        attention_factor * attention_factor
+        match (self.scaling, self.partial) {
+            (Scaling::Yarn { attention_factor, .. }, None) => attention_factor * attention_factor,
+            _ => 1.0,
+        }
+    }
+
+    /// YaRN's attention factor applies only to the numbers that turn. So with partial rope it can't
+    /// go on the scores, and this puts it on the gains of the norms that come before rope.
+    pub(crate) fn on_gains(self) -> Option<Conversion> {
+        let Scaling::Yarn { attention_factor: factor, .. } = self.scaling else { return None };
+        Some(Conversion::ScaleFirst { count: self.partial?, factor })
     }
 
     /// The angle per position of each pair in a head of `size` numbers. Each intermediate result is
     /// rounded as in transformers, because an error in a frequency's last bit grows with the
     /// position.
     pub(crate) fn frequencies(self, size: usize) -> Vec<f32> {
+        let size = self.rotated(size);
         let frequency = |pair: usize| {
             let exponent = (2 * pair) as f32 / size as f32;
             let period = f64::from(self.base).powf(exponent.into()) as f32;
@@ -130,6 +178,34 @@ impl Ramp {
         let (start, end) = (start.max(0.0), end.min(size as f64 - 1.0));
         (start as f32, if start == end { 0.001 } else { (end - start) as f32 })
     }
+}
+
+/// How many numbers partial rope turns in a head of `size`.
+fn partial(fields: Fields<'_>, size: usize) -> Result<usize> {
+    let rotated = fields.number(SHARE, Some(1.0)).map(|share| (size as f64 * share) as usize);
+    rotated.filter(|count| (2..=size).contains(count) && count.is_multiple_of(2)).ok_or_else(|| {
+        fields.bad(SHARE, format!("a share of a head's {size} numbers that makes whole pairs"))
+    })
+}
+
+/// The axes that the `mrope_section` among `fields` gives, or else transformers' default ones.
+///
+/// The frequencies go to time, height and width in rotation, until height or width has as many as
+/// its section says. Time gets all the others.
+fn axes(fields: Option<Fields<'_>>) -> Result<Axes> {
+    let given = |fields: Fields<'_>| {
+        let list = fields.get(SECTIONS).and_then(Value::as_array);
+        let counts = list.and_then(|it| it.iter().map(Value::as_u64).collect::<Option<Vec<_>>>());
+        match counts.as_deref() {
+            Some(&[_, height, width] | &[_, height, width, 0]) => Ok([height, width]),
+            _ => Err(fields.bad(SECTIONS, "a list of three whole numbers")),
+        }
+    };
+    let [height, width] = fields.map_or(Ok([11, 10]), given)?;
+    let mask = |first, count: u64| {
+        (first..u64::BITS).step_by(3).zip(0..count).map(|(frequency, _)| 1 << frequency).sum()
+    };
+    Ok(Axes { height: mask(1, height), width: mask(2, width) })
 }
 
 fn llama3(fields: Fields<'_>, context: f32) -> Result<Scaling> {
@@ -176,7 +252,7 @@ fn kind(parameters: &Value) -> &str {
 }
 
 /// Whether the kind of rope is implemented, and every one of its `parameters` is understood.
-fn is_supported(parameters: &Value) -> bool {
+fn is_supported(parameters: &Value, rotation: Rotation) -> bool {
     let kind = kind(parameters);
     let is_understood = |(name, value): (&String, &Value)| match name.as_str() {
         _ if value.is_null() => true,
@@ -189,7 +265,9 @@ fn is_supported(parameters: &Value) -> bool {
         "low_freq_factor" | "high_freq_factor" => kind == "llama3",
         "attention_factor" | "beta_fast" | "beta_slow" | "mscale" | "mscale_all_dim"
         | "truncate" => kind == "yarn",
-        "partial_rotary_factor" => value == 1.0,
+        SHARE => rotation != Rotation::Whole || value == 1.0,
+        SECTIONS => rotation == Rotation::Multimodal,
+        "mrope_interleaved" => rotation == Rotation::Multimodal && value == true,
         _ => false,
     };
     parameters.as_object().is_some_and(|parameters| parameters.iter().all(is_understood))

@@ -1,12 +1,16 @@
 //! The list of tensors that a model needs from a checkpoint, with their names and shapes.
 
+mod conversion;
 mod experts;
+mod hybrid;
 mod names;
 mod weight;
 
 use std::ops::Range;
 
+pub(crate) use self::conversion::{Conversion, Interleaving};
 pub(crate) use self::experts::{ExpertNamer, ExpertTensors, Portion};
+pub(crate) use self::hybrid::{HybridNames, MixingNames};
 pub(crate) use self::names::Names;
 pub(crate) use self::weight::{Role, Weight};
 use crate::decoder::LayerBuilder;
@@ -20,13 +24,17 @@ pub(crate) struct Manifest {
     /// For each layer, the tensors that its blocks name, apart from routed experts.
     layers: Vec<Vec<Weight>>,
     experts: Vec<Option<ExpertTensors>>,
-    norm: Weight,
+    /// The final norm. A model with residual streams has none: its last layer mixes them instead.
+    norm: Option<Weight>,
     /// The output head's matrix. `None` if the embedding table serves as the head too.
     head: Option<Weight>,
     /// What each of rope's frequencies is divided by, in a GGUF file that stores its rope scaling
     /// as a tensor.
     pub(crate) rope_divisors: Option<Weight>,
     encoder: Vec<Weight>,
+    /// The n-gram tables, each with the fewest rows that it may have. They are never loaded, so they
+    /// are not among the [`weights`](Self::weights).
+    pub(crate) tables: Vec<Weight>,
 }
 
 impl Manifest {
@@ -35,7 +43,7 @@ impl Manifest {
     /// laid out.
     pub(crate) fn new(config: &Config, names: &Names, has: &dyn Fn(&str) -> bool) -> Self {
         let (spec, layers) = (&config.spec, 0..config.spec.layers.len());
-        let name = |name| format!("{}{name}.weight", names.stem);
+        let name = |name| names.outer(name);
         let table = |name| Weight::new(name, [spec.vocabulary, spec.width], Role::Vocabulary);
         let (embedding, head) = (table(name(names.embedding)), format!("{}.weight", names.head));
         // A head that was saved beside the embedding table may have been trained apart from it, so
@@ -49,13 +57,20 @@ impl Manifest {
             Some((names.experts)(ExpertNamer { prefix: [&names.layer(layer), ""], shape, has }))
         };
         let divisors = names.rope_divisors.map(name).filter(|name| has(name));
-        let pairs = spec.attention().heads.size / 2;
+        let pairs = spec.attention().rope.rotated(spec.attention().heads.size) / 2;
+        let tables = spec.ngrams().zip(&spec.hashes).map(|((layer, ngrams), hash)| {
+            let own = names.hybrid.ngrams;
+            let prefix = if own.table_in_layer { names.layer(layer) } else { names.stem.into() };
+            let shape = [hash.rows(), ngrams.looked_up / hash.heads()];
+            Weight::new(format!("{prefix}{}.weight", own.table), shape, Role::Lookup)
+        });
         let mut manifest = Self {
             names: *names,
             embedding,
             layers: Vec::new(),
             experts: layers.clone().map(experts).collect(),
-            norm: Weight::new(name(names.norm), [spec.width], Role::Gains),
+            norm: spec.streams.is_none().then(|| names.gains(name(names.norm), spec.width)),
+            tables: tables.collect(),
             head,
             rope_divisors: divisors.map(|name| Weight::new(name, [pairs], Role::Gains)),
             encoder: config.vision.map(vision::tensors).unwrap_or_default(),
@@ -83,7 +98,7 @@ impl Manifest {
         [
             is_first.then_some(&self.embedding),
             head.filter(|_| is_last),
-            is_last.then_some(&self.norm),
+            self.norm.as_ref().filter(|_| is_last),
         ]
     }
 

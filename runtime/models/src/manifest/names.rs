@@ -1,6 +1,6 @@
 //! The names that a kind of checkpoint gives to a decoder's tensors.
 
-use super::{ExpertNamer, ExpertTensors};
+use super::{Conversion, ExpertNamer, ExpertTensors, HybridNames, Role, Weight};
 
 /// Tensor names without their final `.weight`. A matrix's bias has `.bias` there instead.
 #[derive(Clone, Copy, Debug)]
@@ -27,6 +27,9 @@ pub(crate) struct Names {
     pub(crate) shared_gate: &'static str,
     /// Names a layer's router and routed experts.
     pub(crate) experts: fn(ExpertNamer<'_>) -> ExpertTensors,
+    pub(crate) hybrid: HybridNames,
+    /// Whether a norm's tensor holds each gain minus 1.
+    pub(crate) gains_less_one: bool,
 }
 
 impl Names {
@@ -52,12 +55,25 @@ impl Names {
             ],
             shared_gate: "mlp.shared_expert_gate",
             experts: mlp_experts,
+            hybrid: HybridNames::TRANSFORMERS,
+            gains_less_one: false,
         }
     }
 
     /// The start of the name of every tensor in `layer`.
     pub(crate) fn layer(&self, layer: usize) -> String {
         format!("{}{}.{layer}.", self.stem, self.layers)
+    }
+
+    /// The whole name of a tensor that is in no layer.
+    pub(crate) fn outer(&self, name: &str) -> String {
+        format!("{}{name}.weight", self.stem)
+    }
+
+    /// Describes the `len` gains of a norm, whose tensor's whole name is `name`.
+    pub(crate) fn gains(&self, name: String, len: usize) -> Weight {
+        let conversion = self.gains_less_one.then_some(Conversion::AddOne);
+        Weight::new(name, [len], Role::Gains).converted(conversion)
     }
 }
 

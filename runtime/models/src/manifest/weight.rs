@@ -1,5 +1,7 @@
 //! One tensor that a config calls for.
 
+use super::{Conversion, Interleaving};
+
 /// A tensor's name, shape and purpose.
 #[derive(Clone, Debug)]
 pub(crate) struct Weight {
@@ -11,6 +13,9 @@ pub(crate) struct Weight {
     /// Whether the model adds the bias that the checkpoint stores beside this tensor. If not, a
     /// checkpoint that has such a bias is refused.
     pub(crate) biased: bool,
+    /// What is done to the numbers, in order, if the tensor is loaded as a vector.
+    pub(crate) conversions: Vec<Conversion>,
+    pub(crate) interleaving: Option<Interleaving>,
     /// How many leading dimensions of `shape` count as rows when the tensor is seen as a matrix.
     /// The other dimensions make up its columns.
     outer: usize,
@@ -23,6 +28,12 @@ pub(crate) enum Role {
     Vocabulary,
     /// A norm's gains.
     Gains,
+    /// The gains of the norm that residual streams pass before they are mixed.
+    StreamGains,
+    /// The logarithm of how fast each head of a delta net forgets.
+    LogDecay,
+    /// An n-gram table.
+    Lookup,
     /// A bias, or another tensor that is added to each row.
     Bias,
     /// A query or key projection, whose outputs make the attention scores.
@@ -40,7 +51,19 @@ impl Weight {
     pub(crate) fn new(name: String, shape: impl Into<Vec<usize>>, role: Role) -> Self {
         let shape = shape.into();
         let outer = shape.len().saturating_sub(1);
-        Self { name, alias: None, shape, role, biased: false, outer }
+        let (alias, conversions, interleaving) = Default::default();
+        Self { name, alias, shape, role, biased: false, conversions, interleaving, outer }
+    }
+
+    pub(crate) fn converted(mut self, conversion: Option<Conversion>) -> Self {
+        self.conversions.extend(conversion);
+        self
+    }
+
+    /// Notes that the tensor's rows are [interleaved](Interleaving), with so many `rows` of each
+    /// matrix in a group.
+    pub(crate) fn interleave(&mut self, rows: impl Into<Vec<usize>>) {
+        self.interleaving = Some(Interleaving(rows.into()));
     }
 
     pub(crate) fn or(self, alias: String) -> Self {

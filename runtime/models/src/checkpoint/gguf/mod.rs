@@ -13,7 +13,7 @@ use super::weight_file::WeightFile;
 use super::{Checkpoint, Source};
 use crate::Config;
 use crate::error::{ModelError, Result};
-use crate::manifest::{ExpertNamer, ExpertTensors, Names, Role, Weight};
+use crate::manifest::{ExpertNamer, ExpertTensors, HybridNames, Names, Role, Weight};
 
 /// The tensor names in a GGUF file, which are the same for every architecture.
 const NAMES: Names = Names {
@@ -32,6 +32,8 @@ const NAMES: Names = Names {
     shared: ["ffn_gate_shexp", "ffn_up_shexp", "ffn_down_shexp"],
     shared_gate: "ffn_gate_inp_shexp",
     experts: expert_tensors,
+    hybrid: HybridNames::TRANSFORMERS,
+    gains_less_one: false,
 };
 
 /// Names a layer's expert tensors. Usually three tensors hold the gate, up and down matrices of all

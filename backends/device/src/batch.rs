@@ -82,6 +82,8 @@ impl Batch {
         self.table.extend(pages);
         self.spans.push(span);
         self.outputs += u32::from(output);
+        // Any that were set before this span are now too few.
+        (self.coordinates_at, self.states_at) = (None, None);
     }
 
     /// Gives each row its coordinates in time, height and width, which the table holds as three
@@ -100,13 +102,15 @@ impl Batch {
     /// the span's first snapshot, and how many snapshots it has. A snapshot is two words, its
     /// position and its state.
     pub fn set_states<'a>(&mut self, accesses: impl Iterator<Item = &'a StateAccess> + Clone) {
+        self.states_at = None;
         if accesses.clone().count() != self.spans.len() {
             return;
         }
         let end = self.table.len();
         let mut next = self.pages_at() + self.spans.len() * STATE_WORDS;
         for StateAccess { from, to, snapshots, .. } in accesses.clone() {
-            let from = from.map_or(NO_STATE, |from| from.0);
+            // The highest id of all must be refused as out of range, and not be taken for zeros.
+            let from = from.map_or(NO_STATE, |from| from.0.min(NO_STATE - 1));
             self.table.extend([from, to.0, next as u32, snapshots.len() as u32]);
             next += snapshots.len() * SNAPSHOT_WORDS;
         }
@@ -176,5 +180,76 @@ impl Batch {
     /// How many spans want logits.
     pub fn outputs(&self) -> usize {
         self.outputs as usize
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{Snapshot, SpanStates, StateId, Tokens};
+
+    fn two_spans() -> Batch {
+        let mut batch = Batch::default();
+        batch.reset(2);
+        batch.push(0, 2, [70], false);
+        batch.push(64, 1, [80, 81], true);
+        batch
+    }
+
+    fn accesses() -> [StateAccess; 2] {
+        let snapshot = |at, state| Snapshot { at: Tokens(at), state: StateId(state) };
+        [
+            StateAccess::new(None, StateId(3), vec![snapshot(1, 4), snapshot(2, 5)]),
+            StateAccess::new(Some(StateId(6)), StateId(7), vec![snapshot(65, 8)]),
+        ]
+    }
+
+    #[test]
+    fn coordinates_and_states_go_before_the_page_lists_in_either_order() {
+        for coordinates_first in [true, false] {
+            let mut batch = two_spans();
+            for sets_coordinates in [coordinates_first, !coordinates_first] {
+                match sets_coordinates {
+                    true => batch.set_coordinates([[1, 2, 3], [4, 5, 6]]),
+                    false => batch.set_states(accesses().iter()),
+                }
+            }
+            let table = batch.table();
+            assert_eq!(table[..10], [0, 2, 0, 33, Span::NO_OUTPUT, 2, 1, 64, 34, 0]);
+            assert_eq!(batch.spans().iter().flat_map(Span::words).collect::<Vec<_>>(), table[..10]);
+            assert_eq!(table[33..], [70, 80, 81]);
+            assert_eq!(table[batch.coordinates_at.unwrap()..][..9], [1, 2, 3, 4, 5, 6, 0, 0, 0]);
+            let wanted = [
+                SpanStates { from: None, to: 3, snapshots: &[[1, 4], [2, 5]] },
+                SpanStates { from: Some(6), to: 7, snapshots: &[[65, 8]] },
+            ];
+            assert_eq!(
+                [0, 1].map(|span| SpanStates::read(table, batch.states_at.unwrap(), span)),
+                wanted
+            );
+        }
+    }
+
+    #[test]
+    fn coordinates_past_the_last_row_are_left_out() {
+        let mut batch = two_spans();
+        batch.set_coordinates(repeat([9; 3]));
+        assert_eq!(batch.table()[10..], [&[9; 9][..], &[70, 80, 81]].concat());
+    }
+
+    #[test]
+    fn states_and_coordinates_that_miss_a_span_do_not_count() {
+        let mut batch = two_spans();
+        batch.set_states(accesses().iter());
+        batch.set_states(accesses()[..1].iter());
+        assert_eq!(batch.states_at, None);
+
+        batch.reset(2);
+        batch.push(0, 2, [70], false);
+        batch.set_states(accesses()[..1].iter());
+        batch.set_coordinates([]);
+        assert!(batch.states_at.is_some() && batch.coordinates_at.is_some());
+        batch.push(64, 1, [80, 81], true);
+        assert_eq!((batch.states_at, batch.coordinates_at), (None, None));
     }
 }

@@ -8,6 +8,9 @@ use crate::{
     Buffers, CacheSize, DeviceError, ExpertShape, Heads, Indexer, KvShape, Op, Pages, Result, check,
 };
 
+/// The most numbers in a recurrent state, so that a kernel can index them with 32 bits.
+const LARGEST_STATE: u64 = i32::MAX as u64;
+
 /// A checked list of [operations](Op), and the sizes of the buffers and weights that they name.
 ///
 /// A program holds no memory and belongs to no device, so a model can be sized, or refused, before
@@ -259,8 +262,13 @@ impl ProgramBuilder {
             .chain(sides)
             .try_for_each(|&size| check::size("a buffer's or weight's side", size))?;
         self.experts.iter().try_for_each(ExpertShape::check)?;
+        let state = self.state_parts.iter().fold(0_u64, |sum, &it| sum.saturating_add(it as u64));
+        check::that(state <= LARGEST_STATE, || {
+            format!("a recurrent state has {state} numbers, and may have at most {LARGEST_STATE}")
+        })?;
 
-        let mut checker = Checker { program: &self, needs: Needs::default(), is_routed: false };
+        let (needs, used_parts) = (Needs::default(), vec![false; self.state_parts.len()]);
+        let mut checker = Checker { program: &self, needs, is_routed: false, used_parts };
         let mut start = 0;
         for (section, &end) in self.section_ends.iter().enumerate() {
             checker.is_routed = false;
@@ -285,6 +293,8 @@ pub(crate) struct Checker<'a> {
     needs: Needs,
     /// Whether an [`Op::Route`] has come earlier in the current section.
     is_routed: bool,
+    /// Whether an operation has taken each state part.
+    used_parts: Vec<bool>,
 }
 
 impl Checker<'_> {
@@ -323,6 +333,13 @@ impl Checker<'_> {
         check::index("KV layer", layer, self.needs.kv_layers)?;
         same_throughout(&mut self.needs.indexer, indexer)?;
         self.has_width(index, indexer.width())
+    }
+
+    /// Checks that `part` has `size` numbers, and that no earlier operation would overwrite them.
+    pub fn uses_state(&mut self, part: StatePartId, size: usize) -> Result<()> {
+        self.has_width(part, size)?;
+        let was_used = std::mem::replace(&mut self.used_parts[part.0], true);
+        check::that(!was_used, || format!("{part} belongs to an earlier operation"))
     }
 
     pub fn routes(&mut self, shape: ExpertShape) -> Result<()> {

@@ -6,12 +6,13 @@ use laneway_core::{NoToken, Sampler};
 use laneway_cpu::{Cpu, Isa};
 use laneway_device::conformance::{self, Check, Outcome};
 use laneway_device::{
-    Activation, DeviceError, Draw, Drawn, Dtype, Guards, Op, Program, Result, Rows, Tensor, Tokens,
+    Activation, Axes, DeviceError, Draw, Drawn, Dtype, Gate, Guards, Op, Program, Result, Rows,
+    Tensor, Tokens,
 };
 use laneway_rigged::{Arguments, Rigged};
 use parking_lot::Mutex;
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug)]
 enum Flaw {
     None,
     NoEpsilon,
@@ -27,6 +28,12 @@ enum Flaw {
     Q4KReadAsIq4Nl,
     StoresPastABuffer,
     NoGuards,
+    /// The named operation does nothing, when it is a program's only one.
+    Skips(&'static str),
+    /// The function changes every operation, given the step's height.
+    Changes(fn(&mut Op, usize)),
+    /// The function changes the state that every span starts from, given its position and its `to`.
+    StartsFrom(fn(u32, Option<u32>, u32) -> Option<u32>),
     /// The device refuses the named operation. That must fail no check, and the report must show
     /// the checks that were skipped.
     Refuses(&'static str),
@@ -48,6 +55,14 @@ impl Saboteur {
         match (self.flaw, arguments) {
             (_, Arguments::Prepare(program)) => self.prepare(program)?,
             (_, Arguments::Op { op, rows }) => self.change(op, rows),
+            (Flaw::Skips(name), Arguments::Sections { program, sections }) => {
+                if matches!(program.all_ops(), [op] if op.name() == name) {
+                    sections.end = sections.start;
+                }
+            }
+            (Flaw::StartsFrom(change), Arguments::State { position, from, to }) => {
+                *from = change(position, *from, to);
+            }
             (Flaw::NoGuards, Arguments::Guard(guards)) => *guards = None,
             (_, Arguments::Guard(Some(guards))) => *self.guards.lock() = guards.clone(),
             (Flaw::Q4KReadAsIq4Nl, Arguments::Matrix([it])) if it.dtype() == Dtype::Q4K => {
@@ -72,18 +87,26 @@ impl Saboteur {
     }
 
     fn prepare(&self, program: &Program) -> Result<()> {
-        // To keep the test quick, the device refuses all but one small shape. The flaw in Q4_K also
+        // To keep the test quick, the device refuses all but one set of heads, and the wide hybrid shapes. The flaw in Q4_K also
         // needs the shape of the quantised check, which is the only one of width 512.
-        let is_quantised = self.flaw == Flaw::Q4KReadAsIq4Nl && program.head() == Some((83, 512));
+        let is_quantised =
+            matches!(self.flaw, Flaw::Q4KReadAsIq4Nl) && program.head() == Some((83, 512));
         let other_heads = program.heads().is_some_and(|it| it != conformance::shapes()[1].heads);
-        if other_heads && !is_quantised {
+        let is_wide = |op: &Op| match *op {
+            Op::Convolve { out: x, .. }
+            | Op::DeltaRule { qkv: x, .. }
+            | Op::GatedNorm { x, .. } => program.widths()[x] > 250,
+            _ => false,
+        };
+        if other_heads && !is_quantised || program.all_ops().iter().any(is_wide) {
             return Err(DeviceError::Unsupported("another shape".into()));
         }
-        program.require(|op| self.flaw != Flaw::Refuses(op.name()))
+        program.require(|op| !matches!(self.flaw, Flaw::Refuses(name) if name == op.name()))
     }
 
     fn change(&self, op: &mut Op, rows: usize) {
         match (self.flaw, op) {
+            (Flaw::Changes(change), op) => change(op, rows),
             // The suite itself fills operands with a norm whose epsilon is huge, so the flaw leaves
             // that norm alone.
             (Flaw::NoEpsilon, Op::Norm { epsilon, .. }) if *epsilon < 1.0 => *epsilon = 1e-9,
@@ -95,7 +118,8 @@ impl Saboteur {
                 *it = Tokens(256);
             }
             (Flaw::AlwaysRenormalises, Op::Route { renormalise, .. }) => *renormalise = true,
-            (Flaw::RowsDependOnHeight, Op::MatmulAdd { scale, .. }) if rows == 1 => {
+            // Only the plain decoder has this scale. The hybrid ones have flaws of their own.
+            (Flaw::RowsDependOnHeight, Op::MatmulAdd { scale: scale @ 0.7, .. }) if rows == 1 => {
                 *scale = scale.next_up();
             }
             (Flaw::LanesShareState, Op::Norm { .. }) => self.normed_rows.store(rows, SeqCst),
@@ -148,6 +172,7 @@ fn each_flaw_fails_its_own_check_and_no_other() {
         (Flaw::PanicsOnHugeSizes, "failed allocations: it panicked: capacity overflow"),
         (Flaw::Q4KReadAsIq4Nl, "quantised weights: in Q4_K, `embed` gave"),
         (Flaw::StoresPastABuffer, "guard bytes: byte 1 after the end of hidden states"),
+        (Flaw::Skips("spread"), "spread: `spread` gave"),
         (Flaw::NoGuards, "guard bytes: the device keeps no guards"),
     ] {
         let faults = faults(flaw);
@@ -155,6 +180,112 @@ fn each_flaw_fails_its_own_check_and_no_other() {
             matches!(&faults[..], [fault] if fault.starts_with(start)),
             "{flaw:?}: {faults:#?}"
         );
+    }
+}
+
+/// Whether the hybrid check called `name` fails, on the one hybrid shape that a flawed device takes.
+fn fails(flaw: Flaw, name: &str) -> bool {
+    let shape = conformance::hybrid_shapes()[1];
+    let run = || conformance::hybrid(&mut with_flaw(flaw), &shape, |check| check == name);
+    std::panic::catch_unwind(run).map_or_else(
+        |panic| panic.downcast_ref::<String>().unwrap().starts_with(&format!("{name} failed on")),
+        |skipped| {
+            assert_eq!(skipped, [], "{flaw:?}");
+            false
+        },
+    )
+}
+
+/// A flaw that runs `$change` on each operation that matches `$op`, in a step of `$rows`.
+macro_rules! changes {
+    ($op:pat $(, $rows:literal)? => $change:expr) => {
+        Flaw::Changes(|op, _rows| {
+            if let ($op, true) = (op, true $(&& _rows == $rows)?) {
+                $change;
+            }
+        })
+    };
+}
+
+#[test]
+fn each_hybrid_check_fails_for_its_flaws() {
+    let drops_state = Flaw::StartsFrom(|_, _, _| None);
+    let ignores_from = Flaw::StartsFrom(|_, from, to| from.and(Some(to)));
+    let trusts_a_new_state = Flaw::StartsFrom(|_, from, to| from.or(Some(to)));
+    let loses_a_snapshot = Flaw::StartsFrom(|position, from, _| from.filter(|_| position != 72));
+    let state_flaws = [drops_state, ignores_from, trusts_a_new_state, loses_a_snapshot];
+    let no_axes = changes!(Op::RopeAndCache { axes, .. } => *axes = None);
+    let sees_everything = Flaw::Changes(|op, _| {
+        if let Op::SparseAttention { qkv, heads, kv_layer, scale, out, .. } = *op {
+            *op = Op::Attention { qkv, heads, kv_layer, scale, length: None, out };
+        }
+    });
+    let checks: [(&str, &[Flaw]); _] = [
+        ("gate_each", &[changes!(Op::GateEach { gates, out } => std::mem::swap(gates, out))]),
+        ("silu", &[changes!(Op::Silu { scale, .. } => *scale = 1.0)]),
+        ("round", &[Flaw::Skips("round")]),
+        ("add", &[Flaw::Skips("add")]),
+        ("spread", &[Flaw::Skips("spread")]),
+        ("norm_streams", &[changes!(Op::NormStreams { streams, .. } => *streams = 1)]),
+        ("mix_streams", &[changes!(Op::MixStreams { x, gates, .. } => std::mem::swap(x, gates))]),
+        ("inject_streams", &[changes!(Op::InjectStreams { gates, .. } => gates.at = 0)]),
+        ("bare_logits", &[changes!(Op::BareLogits { scale, .. } => *scale = 1.0)]),
+        (
+            "gated_norm",
+            &[
+                changes!(Op::GatedNorm { gate, .. } => *gate = Gate::Silu),
+                changes!(Op::GatedNorm { gates, .. } => gates.at = 0),
+                changes!(Op::GatedNorm { epsilon, .. } => *epsilon = 1e-9),
+            ],
+        ),
+        (
+            "gate_ngrams",
+            &[
+                changes!(Op::GateNgrams { key_gains, query_gains, .. } => *key_gains = *query_gains),
+                changes!(Op::GateNgrams { out_gains, query_gains, .. } => *out_gains = *query_gains),
+            ],
+        ),
+        (
+            "partial rope, axes, attention",
+            &[
+                no_axes,
+                changes!(Op::RopeAndCache { axes: Some(Axes { height, width }), .. } => std::mem::swap(height, width)),
+            ],
+        ),
+        (
+            "cache_index, sparse_attention",
+            &[
+                sees_everything,
+                changes!(Op::CacheIndex { axes, .. } => *axes = None),
+                changes!(Op::CacheIndex { key_gains, query_gains, .. } => *key_gains = *query_gains),
+                changes!(Op::CacheIndex { kv_layer, .. } => *kv_layer = 0),
+            ],
+        ),
+        ("convolve", &state_flaws),
+        ("delta_rule", &state_flaws),
+        (
+            "delta_rule",
+            &[
+                changes!(Op::DeltaRule { heads, .. } => heads.rotates = false),
+                changes!(Op::DeltaRule { bias, decay, .. } => *bias = *decay),
+            ],
+        ),
+        ("bad states", &[drops_state]),
+        ("bad coordinates", &[no_axes]),
+        (
+            "same answer with state",
+            &[ignores_from, changes!(Op::GatedNorm { epsilon, .. }, 1 => *epsilon *= 1.5)],
+        ),
+        (
+            "same answer with sparse attention",
+            &[changes!(Op::SparseAttention { scale, .. }, 1 => *scale *= 1.001)],
+        ),
+    ];
+    for (name, flaws) in checks {
+        assert!(!fails(Flaw::None, name), "{name}");
+        for (number, &flaw) in flaws.iter().enumerate() {
+            assert!(fails(flaw, name), "{name} passed with its flaw {number}");
+        }
     }
 }
 

@@ -22,11 +22,25 @@ fn every_instruction_set_conforms_on_every_shape() {
     }
 }
 
+/// A report passes a check that ran on any shape, and the CPU may refuse none.
+#[test]
+fn no_hybrid_shape_is_refused() {
+    let mut cpu = cpu(Isa::available()[0], 3);
+    for shape in conformance::hybrid_shapes() {
+        assert_eq!(conformance::hybrid(&mut cpu, &shape, |_| true), [], "{shape:?}");
+    }
+}
+
 #[test]
 fn the_number_of_threads_changes_no_bit() {
     for isa in Isa::available() {
         for shape in conformance::shapes().into_iter().step_by(2) {
             let [one, five] = [1, 5].map(|n| conformance::same_answer(&mut cpu(isa, n), &shape));
+            assert!(one == five, "{isa} on {shape:?}");
+        }
+        for shape in conformance::hybrid_shapes().into_iter().take(3) {
+            let [one, five] =
+                [1, 5].map(|n| conformance::hybrid_same_answer(&mut cpu(isa, n), &shape));
             assert!(one == five, "{isa} on {shape:?}");
         }
     }

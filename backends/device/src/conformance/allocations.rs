@@ -30,7 +30,7 @@ pub fn check<D: Device>(harness: &mut Harness<D>) -> Verdict {
     products::matmul(harness, 7)
 }
 
-fn failed<T>(what: &str, outcome: Result<T>) -> Verdict {
+pub fn failed<T>(what: &str, outcome: Result<T>) -> Verdict {
     match outcome {
         Err(DeviceError::OutOfMemory { .. }) => Ok(()),
         Err(other) => Err(Fault::Wrong(format!("{what} must run out of memory, not: {other}"))),

@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use super::reference::{self, Table};
 use crate::{
-    Batch, Buffers, Device, HiddenId, Program, Queue, Result, RowBuffer, RowBuffers, Target,
-    Weights,
+    Batch, Buffers, Device, HiddenId, Program, Queue, Result, RowBuffer, RowBuffers, Snapshot,
+    StateAccess, StateId, Target, Tokens, Weights,
 };
 
 /// The size, in 32-bit words, of the ring slot that a case uploads through. It is small, so that
@@ -20,7 +20,7 @@ pub type Load<D> = Box<dyn FnOnce(&D, &mut Weights<D>) -> Result<()>>;
 pub struct Loaded<D: Device> {
     pub program: Program,
     pub weights: Weights<D>,
-    /// The KV cache that all cases of this program share, if the program uses one.
+    /// The cache that all cases of this program share, if the program uses one.
     pub cache: Option<D::Cache>,
     /// What each row buffer holds before the first step. Any rows that are not given here are zero.
     pub contents: Buffers<Table, Table>,
@@ -33,12 +33,35 @@ pub struct SpanSpec {
     pub rows: usize,
     pub pages: Vec<u32>,
     pub output: bool,
+    /// Each row's coordinates. A batch has them if any of its spans does.
+    pub coordinates: Option<Vec<[u32; 3]>>,
+    /// The span's states. A batch has them if all its spans do.
+    pub states: Option<StateAccess>,
 }
 
 impl SpanSpec {
     /// A span that wants logits.
     pub fn new(position: usize, rows: usize, pages: &[u32]) -> Self {
-        Self { position, rows, pages: pages.to_vec(), output: true }
+        Self {
+            position,
+            rows,
+            pages: pages.to_vec(),
+            output: true,
+            coordinates: None,
+            states: None,
+        }
+    }
+
+    /// The same span with states. Each snapshot is a position and a state.
+    pub fn with_states(self, from: Option<u32>, to: u32, snapshots: &[[u32; 2]]) -> Self {
+        let snapshot = |&[at, state]: &[u32; 2]| Snapshot { at: Tokens(at), state: StateId(state) };
+        let snapshots = snapshots.iter().map(snapshot).collect();
+        Self { states: Some(StateAccess::new(from.map(StateId), StateId(to), snapshots)), ..self }
+    }
+
+    /// The coordinates of one of the span's rows, which by default are all its position.
+    pub fn coordinates_of(&self, row: usize) -> [u32; 3] {
+        self.coordinates.as_ref().map_or([(self.position + row) as u32; 3], |all| all[row])
     }
 }
 
@@ -60,8 +83,16 @@ impl<D: Device> Case<D> {
     pub fn begin(&mut self, spans: &[SpanSpec], ids: &[u32]) -> Result<()> {
         let mut batch = Batch::default();
         batch.reset(spans.len());
-        for SpanSpec { position, rows, pages, output } in spans {
+        for SpanSpec { position, rows, pages, output, .. } in spans {
             batch.push(*position as u32, *rows as u32, pages.iter().copied(), *output);
+        }
+        if spans.iter().any(|span| span.coordinates.is_some()) {
+            batch.set_coordinates(
+                spans.iter().flat_map(|it| (0..it.rows).map(|row| it.coordinates_of(row))),
+            );
+        }
+        if spans.iter().any(|span| span.states.is_some()) {
+            batch.set_states(spans.iter().flat_map(|span| &span.states));
         }
         self.queue.begin(&batch, self.beside)?;
         self.upload(batch.table(), Target::Table)?;

@@ -14,9 +14,9 @@ use super::outcome::{Fault, Verdict, require};
 use super::reference::{self, Table};
 use super::seeded::{Matrix, Rng};
 use crate::{
-    Buffers, Bytes, Device, Dtype, ExpertShape, ExpertsId, GatedId, HiddenId, Lane, MatrixId, Op,
-    OperandId, PIECE_WORDS, Pages, ProgramBuilder, Queue, RowBuffer, Rows, Tokens, VectorId,
-    Weights, Workspace,
+    Axes, Buffers, Bytes, COORDINATE_WORDS, Device, Dtype, ExpertShape, ExpertsId, GatedId,
+    HiddenId, Lane, MatrixId, Op, OperandId, PIECE_WORDS, Pages, ProgramBuilder, Queue, RowBuffer,
+    Rows, SNAPSHOT_WORDS, STATE_WORDS, Tokens, VectorId, Weights, Workspace,
 };
 
 /// The most rows in a step. Buffers have one more, which no operation may touch.
@@ -25,6 +25,8 @@ pub const ROWS: usize = 300;
 pub const SPANS: usize = 8;
 /// The most positions in a request.
 pub const CONTEXT: usize = 320;
+/// How many recurrent states a cache has, if its program uses any.
+pub const STATES: usize = 12;
 /// The error that is allowed for one rounding to bf16. It is relative to the size of the wanted
 /// number plus the root mean square of its row.
 const ROUNDING: f64 = 1.0 / 256.0;
@@ -42,6 +44,8 @@ pub enum BufferId {
 pub struct Harness<'a, D: Device> {
     pub device: &'a mut D,
     pub shape: Shape,
+    /// Whether the device has already accepted the shape's sizes, so that it may only refuse operations.
+    pub sizes_are_taken: bool,
     pub page_size: usize,
     pub workspace: Workspace,
     pub rng: Rng,
@@ -146,15 +150,17 @@ impl<D: Device> Harness<'_, D> {
 impl<'a, D: Device> Harness<'a, D> {
     pub fn new(device: &'a mut D, shape: &Shape) -> Self {
         let page_size = device.info().page_size.get();
+        let span_words = PIECE_WORDS + STATE_WORDS + SNAPSHOT_WORDS + CONTEXT.div_ceil(page_size);
         let workspace = Workspace {
             rows: Rows::of(ROWS),
             spans: SPANS,
             context: Tokens::of(CONTEXT),
-            table_words: SPANS * (PIECE_WORDS + CONTEXT.div_ceil(page_size)),
+            table_words: SPANS * span_words + ROWS * COORDINATE_WORDS,
         };
         Self {
             device,
             shape: *shape,
+            sizes_are_taken: true,
             page_size,
             workspace,
             rng: Rng(1),
@@ -214,6 +220,12 @@ impl<'a, D: Device> Harness<'a, D> {
         self.copy_operand(to, rows, 0).map(drop)
     }
 
+    /// Fills one of a case's operands with new numbers, and returns them.
+    pub fn reseed(&mut self, case: &mut Case<D>, id: OperandId) -> Verdict<Table> {
+        let numbers = self.operand_rows(case.loaded.program.widths()[id]);
+        self.write_operand(&mut case.buffers[id], &numbers).map(|()| numbers)
+    }
+
     /// Downloads a whole operand. Call it between steps.
     pub fn read_operand(&mut self, from: &mut D::Operand) -> Verdict<Table> {
         let (rows, width) = from.size();
@@ -223,6 +235,12 @@ impl<'a, D: Device> Harness<'a, D> {
     /// A span of `rows` at the start of a request.
     pub fn span(&self, rows: usize) -> SpanSpec {
         SpanSpec::new(0, rows, &Vec::from_iter(0..self.pages_each() as u32))
+    }
+
+    /// Gives `span` random coordinates, if rope has `axes`.
+    pub fn placed(&mut self, span: SpanSpec, axes: Option<Axes>) -> SpanSpec {
+        let row = |_| [(); 3].map(|()| self.rng.below(CONTEXT) as u32);
+        SpanSpec { coordinates: axes.map(|_| (0..span.rows).map(row).collect()), ..span }
     }
 
     /// How many pages hold the longest request.
@@ -241,17 +259,16 @@ impl<'a, D: Device> Harness<'a, D> {
         let (program, contents) =
             (mem::take(&mut self.builder).build()?, mem::take(&mut self.contents));
         let (mut weights, loads) = (Weights::<D>::new(&program), mem::take(&mut self.loads));
-        // Only the refusal of an operation is a skip. The device has already accepted these sizes.
-        self.device.prepare(&program).map_err(|error| match program.is_refused_by(&error) {
+        let may_refuse = |error: &_| !self.sizes_are_taken || program.is_refused_by(error);
+        self.device.prepare(&program).map_err(|error| match may_refuse(&error) {
             true => Fault::skip_if_unsupported(error),
             false => error.into(),
         })?;
         loads.into_iter().try_for_each(|load| load(self.device, &mut weights))?;
-        let pages = Pages::of(requests * self.pages_each());
-        let cache = program
-            .kv()
-            .map(|kv| self.device.cache(crate::CacheSize::paged(kv, pages)))
-            .transpose()?;
+        let pages = program.kv().map_or(Pages(0), |_| Pages::of(requests * self.pages_each()));
+        let size = program.cache_size(pages, if program.state_numbers() > 0 { STATES } else { 0 });
+        let cache =
+            (size.kv.layers > 0 || size.states > 0).then(|| self.device.cache(size)).transpose()?;
         Ok(Arc::new(Loaded { program, weights, cache, contents }))
     }
 
@@ -271,7 +288,8 @@ impl<'a, D: Device> Harness<'a, D> {
     /// A queue can't upload or download an operand, so a small program, the copier, moves its
     /// numbers exactly to or from a buffer of hidden states. Section 0 copies the hidden states to
     /// the operand, with a norm whose huge epsilon and gains cancel out. Section 1 adds the operand
-    /// to the hidden states, by multiplying it by the identity matrix.
+    /// to the hidden states, by multiplying it by the identity matrix. That is slow for a wide
+    /// operand, which uses [`Op::Add`] instead if the device has it.
     ///
     /// This method fills the hidden states with `rows`, runs `section`, and returns the copier. It
     /// may load the copier through the draft, so the draft must be empty.
@@ -281,14 +299,11 @@ impl<'a, D: Device> Harness<'a, D> {
         rows: &Table,
         section: usize,
     ) -> Verdict<&mut Case<D>> {
-        let (width, span, gain) = (operand.size().1, self.span(rows.len()), (1 << 30) as f32);
+        let (width, span) = (operand.size().1, self.span(rows.len()));
         if !self.copiers.contains_key(&width) {
-            let (sum, x) = (self.builder.hidden(width), self.builder.operand(width));
-            let gains = self.vector_of(vec![gain; width]);
-            let weights = self.matrix_of(vec![Rc::new(Matrix::identity(width))]);
-            self.builder.section([Op::Norm { x: sum, gains, epsilon: gain * gain, out: x }]);
-            self.builder.section([Op::MatmulAdd { x, weights, scale: 1.0, sum }]);
-            let (loaded, rows) = (self.load_draft(0)?, Rows::of(ROWS + 1));
+            let quick = (width > 512).then(|| self.load_copier(width, true).ok()).flatten();
+            let loaded = quick.map_or_else(|| self.load_copier(width, false), Ok)?;
+            let rows = Rows::of(ROWS + 1);
             let case = self.case(&loaded, Lane::Read, Workspace { rows, ..self.workspace })?;
             self.copiers.insert(width, case);
         }
@@ -298,6 +313,21 @@ impl<'a, D: Device> Harness<'a, D> {
         let ran = case.step(&[span], section);
         mem::swap(operand, &mut case.buffers[OperandId(0)]);
         Ok(ran.map(|_| case)?)
+    }
+
+    fn load_copier(&mut self, width: usize, with_add: bool) -> Verdict<Arc<Loaded<D>>> {
+        let (sum, x, gain) =
+            (self.builder.hidden(width), self.builder.operand(width), (1 << 30) as f32);
+        let gains = self.vector_of(vec![gain; width]);
+        self.builder.section([Op::Norm { x: sum, gains, epsilon: gain * gain, out: x }]);
+        let add = if with_add {
+            Op::Add { x, sum }
+        } else {
+            let weights = self.matrix_of(vec![Rc::new(Matrix::identity(width))]);
+            Op::MatmulAdd { x, weights, scale: 1.0, sum }
+        };
+        self.builder.section([add]);
+        self.load_draft(0)
     }
 }
 
@@ -345,5 +375,26 @@ impl<D: Device> Harness<'_, D> {
             }
         };
         self.judge_step(what, [before, &found, &wanted.into_iter().collect()], roundings)
+    }
+
+    /// Like [`judge_buffer`](Self::judge_buffer), for an operand in which some rows are far larger than
+    /// others. Each row's allowance depends on that row alone.
+    pub fn judge_rows_apart(
+        &mut self,
+        what: &str,
+        (mut case, id): (Case<D>, OperandId),
+        wanted: Table,
+        roundings: f64,
+    ) -> Verdict {
+        let found = self.read_operand(&mut case.buffers[id])?;
+        for (row, (found, wanted)) in found.iter().zip(&wanted).enumerate() {
+            self.judge(
+                &format!("{what}, in row {row},"),
+                &vec![found.clone()],
+                &vec![wanted.clone()],
+                roundings,
+            )?;
+        }
+        self.judge_step(what, [&case.loaded.contents[id], &found, &wanted], roundings)
     }
 }

@@ -3,7 +3,8 @@
 //! Each operation is compared with a float64 reference on odd shapes, with [`Guards`] around the
 //! buffers. Further checks cover sampling, quantised weights, bad arguments, fences, both lanes at
 //! once, failed allocations and, where it is promised, [the same answer](crate#the-same-answer).
-//! If a device refuses an operation, the checks that need it are reported as skipped.
+//! If a device refuses an operation, the checks that need it are reported as skipped. The
+//! operations of hybrid models are checked on [sizes of their own](hybrid_shapes).
 //!
 //! ```no_run
 //! # use laneway_device::conformance;
@@ -23,6 +24,7 @@ mod case;
 mod experts;
 mod fences;
 mod harness;
+mod hybrid;
 mod lanes;
 mod model;
 mod outcome;
@@ -37,7 +39,10 @@ mod seeded;
 mod slots;
 mod transfers;
 
+use std::fmt::Debug;
+
 use self::harness::Harness;
+pub use self::hybrid::{HybridShape, hybrid_shapes};
 pub use self::outcome::{Check, Outcome};
 use self::outcome::{Fault, Verdict, contained, record, require};
 use crate::{Device, DeviceError, Draw, ExpertShape, Guards, Heads, KvShape, Result};
@@ -49,7 +54,13 @@ const PREPARE: &str = "prepare";
 const GUARDS: &str = "guard bytes";
 const NO_SHAPE: &str = "the device took no shape for it";
 /// The checks of features that a device may lack.
-const OPTIONAL: [&str; 3] = ["sample", "expert cache", "same answer"];
+const OPTIONAL: [&str; 5] = [
+    "sample",
+    "expert cache",
+    "same answer",
+    "same answer with state",
+    "same answer with sparse attention",
+];
 
 /// The dimensions of a small model that the checks run on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -132,6 +143,41 @@ pub fn operations<D: Device>(device: &mut D, shape: &Shape) -> Vec<&'static str>
     skipped
 }
 
+/// Runs those checks of hybrid models' operations whose names are `wanted`, at `shape`. Returns the
+/// checks that were skipped, each with the device's reason for refusing an operation or a size.
+///
+/// # Panics
+///
+/// At the first fault.
+#[must_use = "a skipped check has not passed"]
+pub fn hybrid<D: Device>(
+    device: &mut D,
+    shape: &HybridShape,
+    wanted: impl Fn(&str) -> bool,
+) -> Vec<Check> {
+    let mut skipped = Vec::new();
+    for (name, check) in hybrid::checks().into_iter().filter(|(name, _)| wanted(name)) {
+        match check(&mut shape.harness(device), shape) {
+            Ok(()) => {}
+            Err(Fault::Skipped(cause)) => {
+                skipped.push(Check { name, outcome: Outcome::Skipped(cause) })
+            }
+            Err(fault) => panic!("{name} failed on {shape:?}: {fault}"),
+        }
+    }
+    skipped
+}
+
+/// Like [`same_answer()`], for small models with a delta net and with sparse attention.
+///
+/// # Panics
+///
+/// If the answers differ, or the device refuses either model.
+pub fn hybrid_same_answer<D: Device>(device: &mut D, shape: &HybridShape) -> Vec<u32> {
+    let bits = hybrid::bits(&mut shape.harness(device), shape);
+    bits.unwrap_or_else(|fault| panic!("the same answer failed on {shape:?}: {fault}"))
+}
+
 /// Checks that a small model gives [the same answer](crate#the-same-answer) however its rows are
 /// batched. Returns the bits of that answer, to compare with the device under other settings.
 ///
@@ -194,41 +240,73 @@ fn survey<D: Device>(open: &dyn Fn() -> Result<D>) -> (Vec<Check>, Vec<Shape>) {
         ("same answer", same_answer::check),
     ]);
     let quantised: [Named<D>; _] = [("quantised weights", quantised::check)];
-    let names = usual.iter().chain(&quantised).map(|&(name, _)| name);
+    let hybrid = hybrid::checks::<D>();
+    let names = usual.iter().chain(&quantised).map(|it| it.0).chain(hybrid.iter().map(|it| it.0));
     let unrun = |name| Check { name, outcome: Outcome::Skipped(NO_SHAPE.into()) };
     let mut report: Vec<_> =
         [PREPARE].into_iter().chain(names).chain([GUARDS]).map(unrun).collect();
 
-    let mut visit = |shape: &Shape, checks: &[Named<D>]| {
-        let mut record = |name, verdict| record(&mut report, name, Some(shape), verdict);
-        let guards = Guards::default();
-        let intact = |during: &str| match guards.take_fault() {
-            Some(fault) => Err(Fault::Wrong(format!("{fault}, during {during}"))),
-            None => Ok(()),
-        };
-        let verdict = contained(|| {
-            let mut device = open()?;
-            device.guard(guards.clone());
-            takes_sizes(&mut device, shape)?;
-            for &(name, check) in checks {
-                // Each check has its own queues, so that one fault doesn't fail the next check too.
-                record(name, contained(|| check(&mut Harness::new(&mut device, shape))));
-                record(GUARDS, intact(name));
-            }
-            drop(device);
-            let kept = require(guards.inspected() > 0, || "the device keeps no guards".into());
-            record(GUARDS, kept.and_then(|()| intact("some check")));
+    let mut visit_plain = |shape: &Shape, checks: &[Named<D>]| {
+        visit(&mut report, open, shape, |device, run| {
+            takes_sizes(device, shape)?;
+            checks.iter().for_each(|&(name, check)| {
+                run(name, &mut || check(&mut Harness::new(device, shape)))
+            });
+            Ok(())
+        })
+    };
+    let supported: Vec<_> =
+        shapes().into_iter().filter(|shape| visit_plain(shape, &usual)).collect();
+    visit_plain(&shape(512, 256, [4, 1, 64], [3, 2], 83), &quantised);
+    for shape in &hybrid_shapes() {
+        visit(&mut report, open, shape, |device, run| {
+            hybrid.iter().for_each(|&(name, check)| {
+                run(name, &mut || check(&mut shape.harness(device), shape))
+            });
             Ok(())
         });
-        let supported = verdict.is_ok();
-        record(PREPARE, verdict);
-        supported
-    };
-    let supported: Vec<_> = shapes().into_iter().filter(|shape| visit(shape, &usual)).collect();
-    visit(&shape(512, 256, [4, 1, 64], [3, 2], 83), &quantised);
+    }
 
     let none = DeviceError::Unsupported("it supports none of the suite's shapes".into());
     let verdict = if supported.is_empty() { Err(none.into()) } else { Ok(()) };
     record(&mut report, PREPARE, None, verdict);
     (report, supported)
+}
+
+/// Runs a check, given its name, and records its verdict.
+type Runner<'a> = &'a mut dyn FnMut(&'static str, &mut dyn FnMut() -> Verdict);
+
+/// Opens a device with guard bytes, on which `checks` runs the checks of one `shape`. Each check has
+/// its own queues, so that one fault doesn't fail the next check too. Returns whether the device took
+/// the shape.
+fn visit<D: Device>(
+    report: &mut [Check],
+    open: &dyn Fn() -> Result<D>,
+    shape: &dyn Debug,
+    checks: impl FnOnce(&mut D, Runner<'_>) -> Verdict,
+) -> bool {
+    let mut record = |name, verdict| record(report, name, Some(shape), verdict);
+    let guards = Guards::default();
+    let intact = |during: &str| match guards.take_fault() {
+        Some(fault) => Err(Fault::Wrong(format!("{fault}, during {during}"))),
+        None => Ok(()),
+    };
+    let verdict = contained(|| {
+        let (mut device, mut any_ran) = (open()?, false);
+        device.guard(guards.clone());
+        checks(&mut device, &mut |name, check| {
+            let verdict = contained(check);
+            any_ran |= !matches!(verdict, Err(Fault::Skipped(_)));
+            record(name, verdict);
+            record(GUARDS, intact(name));
+        })?;
+        drop(device);
+        let kept =
+            require(!any_ran || guards.inspected() > 0, || "the device keeps no guards".into());
+        record(GUARDS, kept.and_then(|()| intact("some check")));
+        Ok(())
+    });
+    let supported = verdict.is_ok();
+    record(PREPARE, verdict);
+    supported
 }

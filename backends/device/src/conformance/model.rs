@@ -1,6 +1,7 @@
 //! A small decoder, for the checks that need a whole forward pass.
 
 use super::Shape;
+use super::attention::sharp_scale;
 use super::case::Case;
 use super::harness::Harness;
 use super::outcome::Verdict;
@@ -43,7 +44,7 @@ impl Shape {
 
         let norm = Op::Norm { x: sum, gains, epsilon, out: x };
         let (query_gains, key_gains) = (head_gains, head_gains);
-        let sharpness = 2.0 / (heads.size as f32).sqrt();
+        let sharpness = sharp_scale(heads);
         it.section([Op::Embed { table, scale: 8.0, out: sum }]);
         for kv_layer in 0..self.layers {
             if let Some(experts) = experts {

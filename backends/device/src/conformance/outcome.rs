@@ -1,10 +1,10 @@
 //! The result of a check on one model shape, and its outcome over all the shapes.
 
+use std::fmt::Debug;
 use std::panic::{self, AssertUnwindSafe};
 
 use laneway_core::panic_message;
 
-use super::Shape;
 use crate::DeviceError;
 
 /// One line of a [report](super::report).
@@ -72,7 +72,7 @@ pub fn contained(check: impl FnOnce() -> Verdict) -> Verdict {
 
 /// Merges a verdict on one shape into the outcome of the check called `name`. The first failure
 /// outweighs a pass, and a pass outweighs a skip.
-pub fn record(report: &mut [Check], name: &str, shape: Option<&Shape>, verdict: Verdict) {
+pub fn record(report: &mut [Check], name: &str, shape: Option<&dyn Debug>, verdict: Verdict) {
     let Some(check) = report.iter_mut().find(|check| check.name == name) else { return };
     check.outcome = match (&check.outcome, verdict, shape) {
         (Outcome::Failed(_), ..) | (Outcome::Passed, Err(Fault::Skipped(_)), _) => return,

@@ -1,7 +1,7 @@
-//! Checks of the dense matmuls: `Matmul`, `MatmulAdd`, `Gated` and `Logits`.
+//! Checks of the dense matmuls: `Matmul`, `MatmulAdd`, `Gated`, `Logits` and `BareLogits`.
 
 use super::case::SpanSpec;
-use super::harness::{F32, Harness, SPANS};
+use super::harness::{F32, Harness, ROWS, SPANS};
 use super::outcome::{Verdict, require};
 use super::reference::{self, Table};
 use super::rows::EPSILON;
@@ -55,19 +55,30 @@ pub fn matmul_add<D: Device>(harness: &mut Harness<D>, rows: usize) -> Verdict {
 }
 
 pub fn logits<D: Device>(harness: &mut Harness<D>) -> Verdict {
-    // Each pair is a span's height, and whether the span wants logits.
-    logits_of(harness, &[(1, true)])?;
-    logits_of(harness, &[(4, false)])?;
-    logits_of(harness, &[(3, true), (70, false), (1, true), (9, true)])?;
-    logits_of(harness, &[(1, true); SPANS])
+    logits_with(harness, true)
 }
 
-fn logits_of<D: Device>(harness: &mut Harness<D>, spans: &[(usize, bool)]) -> Verdict {
-    let Shape { width, vocabulary, .. } = harness.shape;
-    let ((x, inputs), (gains, numbers)) = (harness.hidden(width), harness.vector(width, 1.0));
+/// Checks `Logits` if there is a `norm`, and otherwise `BareLogits`.
+pub fn logits_with<D: Device>(harness: &mut Harness<D>, norm: bool) -> Verdict {
+    // Each pair is a span's height, and whether the span wants logits.
+    logits_of(harness, norm, &[(1, true)])?;
+    logits_of(harness, norm, &[(4, false)])?;
+    logits_of(harness, norm, &[(3, true), (70, false), (1, true), (9, true)])?;
+    logits_of(harness, norm, &[(1, true); SPANS])
+}
+
+fn logits_of<D: Device>(harness: &mut Harness<D>, norm: bool, spans: &[(usize, bool)]) -> Verdict {
+    let (Shape { width, vocabulary, .. }, scale) = (harness.shape, 0.5);
     let (head, matrix) = harness.matrix(vocabulary, width);
-    let logits =
-        harness.builder.section([Op::Logits { x, gains, epsilon: EPSILON, head, scale: 0.5 }]);
+    let (op, inputs) = if norm {
+        let ((x, inputs), (gains, numbers)) = (harness.hidden(width), harness.vector(width, 1.0));
+        let normed = inputs.iter().map(|row| reference::norm(row, &numbers, EPSILON)).collect();
+        (Op::Logits { x, gains, epsilon: EPSILON, head, scale }, normed)
+    } else {
+        let (x, inputs) = harness.operand(ROWS, width);
+        (Op::BareLogits { x, head, scale }, inputs)
+    };
+    let logits = harness.builder.section([op]);
     let (nothing, mut case) = (harness.builder.section([]), harness.load()?);
     let step = spans.iter().map(|&(rows, output)| SpanSpec { output, ..harness.span(rows) });
     let found = case.step(&step.collect::<Vec<_>>(), logits)?;
@@ -77,13 +88,15 @@ fn logits_of<D: Device>(harness: &mut Harness<D>, spans: &[(usize, bool)]) -> Ve
     let (mut wanted, mut end) = (Table::new(), 0);
     for &(rows, output) in spans {
         end += rows;
-        let normed = reference::norm(&inputs[end - 1], &numbers, EPSILON);
         wanted.extend(
-            output.then(|| reference::scaled(0.5, &reference::product(&normed, &matrix.table))),
+            output.then(|| {
+                reference::scaled(0.5, &reference::product(&inputs[end - 1], &matrix.table))
+            }),
         );
     }
     require(found.len() == wanted.len() * vocabulary, || {
         format!("`finish` gave {} logits for {} outputs", found.len(), wanted.len())
     })?;
-    harness.judge("`logits`", &reference::table(&found, vocabulary), &wanted, 2.0)
+    let (what, roundings) = (format!("`{}`", op.name()), if norm { 2.0 } else { F32 });
+    harness.judge(&what, &reference::table(&found, vocabulary), &wanted, roundings)
 }

@@ -2,6 +2,8 @@
 
 use half::bf16;
 
+use crate::Axes;
+
 /// Rows of numbers.
 pub type Table = Vec<Vec<f64>>;
 
@@ -35,9 +37,17 @@ pub fn product(x: &[f64], weights: &Table) -> Vec<f64> {
     weights.iter().map(|row| dot(x, row)).collect()
 }
 
+pub fn sigmoid(x: f64) -> f64 {
+    (1.0 + (-x).exp()).recip()
+}
+
+pub fn silu(x: f64) -> f64 {
+    x * sigmoid(x)
+}
+
 pub fn gated(x: &[f64], gate: &Table, up: &Table) -> Vec<f64> {
     let pairs = product(x, gate).into_iter().zip(product(x, up));
-    pairs.map(|(gate, up)| gate / (1.0 + (-gate).exp()) * up).collect()
+    pairs.map(|(gate, up)| silu(gate) * up).collect()
 }
 
 pub fn norm(x: &[f64], gains: &[f32], epsilon: f32) -> Vec<f64> {
@@ -51,12 +61,19 @@ pub fn softmax(scores: &[f64]) -> Vec<f64> {
     scaled(weights.iter().sum::<f64>().recip(), &weights)
 }
 
-/// Applies rope at `position` to each head of `heads`.
-pub fn rope(heads: &[f64], position: usize, frequencies: &[f32]) -> Vec<f64> {
+/// Applies rope to each head of `size` in `heads`. Without axes, it turns by the first coordinate.
+pub fn rope(
+    heads: &[f64],
+    size: usize,
+    coordinates: [u32; 3],
+    frequencies: &[f32],
+    axes: Option<Axes>,
+) -> Vec<f64> {
     let mut heads = heads.to_vec();
-    for head in heads.chunks_mut(2 * frequencies.len()) {
+    for head in heads.chunks_mut(size) {
         for (i, frequency) in frequencies.iter().enumerate() {
-            let (sin, cos) = f64::from(position as f32 * frequency).sin_cos();
+            let coordinate = coordinates[axes.map_or(0, |axes| axes.of(i))];
+            let (sin, cos) = f64::from(coordinate as f32 * frequency).sin_cos();
             let j = i + frequencies.len();
             (head[i], head[j]) = (head[i] * cos - head[j] * sin, head[j] * cos + head[i] * sin);
         }

@@ -119,7 +119,7 @@ fn sigmoid_gate<D: Device>(harness: &mut Harness<D>, rows: usize) -> Verdict {
         let case = harness.run(rows, Op::SigmoidGate { x, weights, out })?;
 
         let numbers = reference::table(&numbers, width).concat();
-        let gate = |x: &[f64]| (1.0 + (-reference::dot(x, &numbers)).exp()).recip();
+        let gate = |x: &[f64]| reference::sigmoid(reference::dot(x, &numbers));
         let wanted = inputs.iter().zip(&before).map(|(x, row)| reference::scaled(gate(x), row));
         harness.judge_buffer("`sigmoid_gate`", (case, out), wanted, 1.0)?;
     }

@@ -1,35 +1,60 @@
 //! Checks that batching changes no bit: a small decoder reads each prompt alone in one step, and
-//! then in random chunks beside the other prompts.
+//! then in random chunks beside the other prompts. If it has recurrent state, a chunk may move that
+//! state, or go back to a snapshot that it took.
 
 use super::case::{Case, SpanSpec};
 use super::harness::{Harness, ROWS};
 use super::model::{self, HIDDEN};
 use super::outcome::{Fault, Verdict, require};
-use crate::{Device, Queue};
+use crate::{Device, Op, Queue};
 
-/// The lengths of the prompts.
-const LENGTHS: [usize; 4] = [ROWS, 1, 66, 131];
+const REQUESTS: usize = 4;
+
+/// What a decoder is given to read.
+pub struct Prompts {
+    pub lengths: [usize; REQUESTS],
+    /// For each reading after the first, the most rows that a prompt has in a step.
+    pub chunks: &'static [usize],
+}
 
 /// The bits of each position's last hidden state, and of the logits after the last position.
 #[derive(Clone, Default)]
 struct Answer {
     states: Vec<Vec<u32>>,
     logits: Vec<u32>,
+    /// Which of the request's three recurrent states is current.
+    current: usize,
 }
 
 pub fn check<D: Device>(harness: &mut Harness<D>) -> Verdict {
+    is_promised(harness)?;
+    bits(harness).map(drop)
+}
+
+/// Skips the check unless the device promises the same answer.
+pub fn is_promised<D: Device>(harness: &Harness<D>) -> Verdict {
     match harness.device.info().same_answer {
-        true => bits(harness).map(drop),
+        true => Ok(()),
         false => Err(Fault::Skipped("the device doesn't promise it".into())),
     }
 }
 
-/// Runs the check, and returns the bits of the answer.
+/// Runs the check on the decoder of the harness's shape, and returns the bits of the answer.
 pub fn bits<D: Device>(harness: &mut Harness<D>) -> Verdict<Vec<u32>> {
-    let mut lanes = model::load(harness, LENGTHS.len())?;
-    let prompts = LENGTHS.map(|length| harness.ids(length));
+    let prompts = Prompts { lengths: [ROWS, 1, 66, 131], chunks: &[1, 4, 20, ROWS / REQUESTS] };
+    let lanes = model::load(harness, REQUESTS)?;
+    compare(harness, lanes, &prompts)
+}
 
-    let mut order = (0..LENGTHS.len()).cycle();
+/// Runs the check on the decoder that both `lanes` have loaded, and returns the bits of the answer.
+pub fn compare<D: Device>(
+    harness: &mut Harness<D>,
+    mut lanes: [Case<D>; 2],
+    &Prompts { lengths, chunks }: &Prompts,
+) -> Verdict<Vec<u32>> {
+    let prompts = lengths.map(|length| harness.ids(length));
+
+    let mut order = (0..REQUESTS).cycle();
     let alone = read(harness, &mut lanes, &prompts, |_| {
         let request = order.next();
         std::array::from_fn(|other| if request == Some(other) { ROWS } else { 0 })
@@ -39,8 +64,8 @@ pub fn bits<D: Device>(harness: &mut Harness<D>) -> Verdict<Vec<u32>> {
     let finite = bits.iter().all(|&bits| f32::from_bits(bits).is_finite());
     require(finite, || "the answer has numbers that are not finite".into())?;
 
-    for most in [1, 4, 20, ROWS / LENGTHS.len()] {
-        let chunks = |harness: &mut Harness<D>| LENGTHS.map(|_| harness.rng.below(most + 1));
+    for &most in chunks {
+        let chunks = |harness: &mut Harness<D>| lengths.map(|_| harness.rng.below(most + 1));
         let together = read(harness, &mut lanes, &prompts, chunks)?;
         for (request, (alone, together)) in alone.iter().zip(together).enumerate() {
             let context = format!("request {request}, in chunks of up to {most}");
@@ -60,23 +85,44 @@ pub fn bits<D: Device>(harness: &mut Harness<D>) -> Verdict<Vec<u32>> {
 fn read<D: Device>(
     harness: &mut Harness<D>,
     lanes: &mut [Case<D>; 2],
-    prompts: &[Vec<u32>; LENGTHS.len()],
-    mut chunks: impl FnMut(&mut Harness<D>) -> [usize; LENGTHS.len()],
+    prompts: &[Vec<u32>; REQUESTS],
+    mut chunks: impl FnMut(&mut Harness<D>) -> [usize; REQUESTS],
 ) -> Verdict<Vec<Answer>> {
-    let (shape, pages) = (harness.shape, harness.deal_pages(LENGTHS.len()));
-    let mut answers = vec![Answer::default(); LENGTHS.len()];
+    let (shape, pages) = (harness.shape, harness.deal_pages(REQUESTS));
+    let program = &lanes[0].loaded.program;
+    let has_axes =
+        program.all_ops().iter().any(|op| matches!(op, Op::RopeAndCache { axes: Some(_), .. }));
+    let has_state = program.state_numbers() > 0;
+    let mut answers = vec![Answer::default(); REQUESTS];
     let bits = |numbers: &[f32]| numbers.iter().map(|number| number.to_bits()).collect();
     while answers.iter().any(|answer| answer.logits.is_empty()) {
-        let (mut requests, mut spans, mut ids) = (Vec::new(), Vec::new(), Vec::new());
+        // Each of `requests` comes with the number of its span's rows that it keeps.
+        let (mut requests, mut spans, mut ids) = (Vec::new(), Vec::new(), Vec::<u32>::new());
         for (request, most) in chunks(harness).into_iter().enumerate() {
-            let position = answers[request].states.len();
-            let rows = most.min(LENGTHS[request] - position);
-            if rows > 0 {
-                let output = position + rows == LENGTHS[request];
-                requests.push(request);
-                spans.push(SpanSpec { position, rows, pages: pages[request].clone(), output });
-                ids.extend(&prompts[request][position..][..rows]);
+            let (answer, prompt) = (&mut answers[request], &prompts[request]);
+            let position = answer.states.len();
+            let rows = most.min(prompt.len() - position);
+            if rows == 0 {
+                continue;
             }
+            let (output, mut kept) = (position + rows == prompt.len(), rows);
+            let mut span = SpanSpec { output, ..SpanSpec::new(position, rows, &pages[request]) };
+            let place = |at: usize| [at, at / 3, at % 7].map(|coordinate| coordinate as u32);
+            span.coordinates = has_axes.then(|| (position..position + rows).map(place).collect());
+            if has_state {
+                let id = |state: usize| (3 * request + state % 3) as u32;
+                let from = (position > 0).then_some(id(answer.current));
+                answer.current += harness.rng.below(2);
+                let (to, mut snapshots) = (id(answer.current), Vec::new());
+                if !output && harness.rng.below(3) == 0 {
+                    (kept, answer.current) = (1 + harness.rng.below(rows), answer.current + 1);
+                    snapshots.push([(position + kept) as u32, id(answer.current)]);
+                }
+                span = span.with_states(from, to, &snapshots);
+            }
+            requests.push((request, kept));
+            spans.push(span);
+            ids.extend(&prompt[position..][..rows]);
         }
         if spans.is_empty() {
             continue;
@@ -84,8 +130,9 @@ fn read<D: Device>(
         let [states, logits] = step(harness, lanes, &spans, &ids)?;
         let mut states = states.chunks(shape.width);
         let mut logits = logits.chunks(shape.vocabulary);
-        for (request, span) in requests.into_iter().zip(spans) {
+        for ((request, kept), span) in requests.into_iter().zip(spans) {
             answers[request].states.extend(states.by_ref().take(span.rows).map(bits));
+            answers[request].states.truncate(span.position + kept);
             if span.output {
                 answers[request].logits = bits(logits.next().expect("each output has logits"));
             }

@@ -89,7 +89,7 @@ impl Op {
                 )?;
                 holds(program, Columns { of: x, at: 0 }, channels)?;
                 program.has_width(weights, taps * channels)?;
-                program.has_width(state, (taps - 1) * dilation * channels)?;
+                program.uses_state(state, (taps - 1) * dilation * channels)?;
                 distinct(x, out)
             }
             Self::DeltaRule { qkv, gates, heads, decay, bias, state, out } => {
@@ -98,7 +98,7 @@ impl Op {
                 holds(program, gates, 2 * heads.values)?;
                 program.has_width(decay, heads.values)?;
                 program.has_width(bias, heads.values)?;
-                program.has_width(state, heads.state_numbers())?;
+                program.uses_state(state, heads.state_numbers())?;
                 program.has_width(out, heads.value_width())?;
                 distinct(qkv, out)?;
                 distinct(gates.of, out)

@@ -92,6 +92,11 @@ impl Program {
         &self.declared.widths
     }
 
+    /// How many numbers the program declared for a list of weights.
+    pub fn vector_size(&self, id: VectorId) -> usize {
+        self.declared.vectors[id.0]
+    }
+
     /// The attention heads, if any operation works on heads.
     pub fn heads(&self) -> Option<Heads> {
         self.needs.heads

@@ -16,7 +16,7 @@ use laneway_kernels::{HEAD_SIZES, MOST_EXPERTS, MOST_ROUTES, PAGE};
 
 use crate::driver::Card;
 use crate::handles::{Context, Module};
-use crate::queue::{Setup, most_launches};
+use crate::queue::{Setup, check_delta_nets, most_launches};
 use crate::{
     Cache, Driver, Experts, GpuQueue, Hidden, Matrix, Operand, Pinned, Slab, Stored, Vector,
 };
@@ -233,6 +233,7 @@ impl<D: Driver> Device for Gpu<D> {
 /// Refuses, by name, any operation or size that the kernels can't run.
 fn check_program(program: &Program) -> Result<()> {
     program.require(|op| most_launches(op).is_some())?;
+    check_delta_nets(program)?;
     let size = program.heads().map_or(HEAD_SIZES[0], |heads| heads.size);
     let (count, per_row) = program.experts().map_or((0, 0), |it| (it.count, it.per_row));
     let cause = if !HEAD_SIZES.contains(&size) {

@@ -8,9 +8,12 @@ INLINE float second_of(unsigned pair) {
     return __uint_as_float(pair & 0xffff0000u);
 }
 
-INLINE float4 load_four(const Bf16* from) {
-    const uint2 pairs = *reinterpret_cast<const uint2*>(from);
+INLINE float4 four_of(uint2 pairs) {
     return {first_of(pairs.x), second_of(pairs.x), first_of(pairs.y), second_of(pairs.y)};
+}
+
+INLINE float4 load_four(const Bf16* from) {
+    return four_of(*reinterpret_cast<const uint2*>(from));
 }
 
 INLINE float4 load_four(const float* from) {

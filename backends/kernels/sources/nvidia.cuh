@@ -1,11 +1,15 @@
 // The instructions that only NVIDIA's GPUs have. On other GPUs, `portable.cuh` replaces this file.
 
-// Waits for the previous kernel to end, and lets the next kernel start. From Hopper on, a kernel's
-// blocks may start while the previous kernel still runs, though only after all earlier kernels have
-// ended. So every kernel must call this before it touches memory that the previous one may use.
-INLINE void await_previous_kernel() {
+// Waits for the previous kernel to end.
+INLINE void outlast_previous_kernel() {
 #if __CUDA_ARCH__ >= 900
     asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
+}
+
+// The next kernel may start once every block of this one has called this, or has ended.
+INLINE void let_next_kernel_start() {
+#if __CUDA_ARCH__ >= 900
     asm volatile("griddepcontrol.launch_dependents;");
 #endif
 }
@@ -107,4 +111,24 @@ INLINE void multiply(float (&sum)[4], const unsigned (&a)[4], unsigned b0, unsig
         "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
         : "+f"(sum[0]), "+f"(sum[1]), "+f"(sum[2]), "+f"(sum[3])
         : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1));
+}
+
+// Like `multiply`, but `a` is 16 × 8 and `b` is 8 × 8. Lane `l` holds the pair at `l % 4 * 2`: of
+// row `l / 4` of `a` in `upper`, of the row eight below in `lower`, and of column `l / 4` of `b`.
+INLINE void multiply_short(float (&sum)[4], unsigned upper, unsigned lower, unsigned b) {
+    asm("mma.sync.aligned.m16n8k8.row.col.f32.bf16.bf16.f32 "
+        "{%0, %1, %2, %3}, {%4, %5}, {%6}, {%0, %1, %2, %3};"
+        : "+f"(sum[0]), "+f"(sum[1]), "+f"(sum[2]), "+f"(sum[3])
+        : "r"(upper), "r"(lower), "r"(b));
+}
+
+// Like `multiply_short`, but for floats, of which it reads only 11 significant bits. Number `i` of
+// lane `l` is in row `l / 4 + i % 2 * 8` and column `l % 4 + i / 2 * 4` of `a`. Its `b0` and `b1`
+// are rows `l % 4` and `l % 4 + 4` of column `l / 4`.
+INLINE void multiply_floats(float (&sum)[4], const float (&a)[4], float b0, float b1) {
+    asm("mma.sync.aligned.m16n8k8.row.col.f32.tf32.tf32.f32 "
+        "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
+        : "+f"(sum[0]), "+f"(sum[1]), "+f"(sum[2]), "+f"(sum[3])
+        : "r"(__float_as_uint(a[0])), "r"(__float_as_uint(a[1])), "r"(__float_as_uint(a[2])),
+          "r"(__float_as_uint(a[3])), "r"(__float_as_uint(b0)), "r"(__float_as_uint(b1)));
 }

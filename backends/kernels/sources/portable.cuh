@@ -3,7 +3,9 @@
 // up in the thread where the tensor cores would have left it.
 
 // There is nothing to wait for: a kernel starts only after the previous one has ended.
-INLINE void await_previous_kernel() {}
+INLINE void outlast_previous_kernel() {}
+
+INLINE void let_next_kernel_start() {}
 
 // Shuffles are given a width of `WARP`, so that the two warps in a wave of 64 stay separate.
 template <typename T>

@@ -5,6 +5,7 @@
 use std::ffi::{CStr, c_void};
 use std::mem::offset_of;
 
+use crate::delta;
 use crate::quantised::{self, QuantisedTile, WIDEN_THREADS};
 use crate::reading::Reading;
 use crate::{CHOOSE_ROWS, DECODE_STAGES, Dialect, PAGE, ROW_THREADS, SAMPLE_THREADS, Tile, WARP};
@@ -12,7 +13,7 @@ use crate::{CHOOSE_ROWS, DECODE_STAGES, Dialect, PAGE, ROW_THREADS, SAMPLE_THREA
 include!(concat!(env!("OUT_DIR"), "/kernels.rs"));
 
 /// The most fields in a struct of [`Arguments`].
-pub const MOST_ARGUMENTS: usize = 16;
+pub const MOST_ARGUMENTS: usize = 20;
 
 /// A `repr(C)` struct with all of a kernel's arguments.
 pub trait Arguments {
@@ -82,6 +83,9 @@ impl Kernel {
                 (WARP, dialect.stages(DECODE_STAGES) * 2 * PAGE * head_size * 2)
             }
             Self::FoldSegments => (head_size / 2, 0),
+            Self::Convolve => (delta::CONVOLVE_THREADS, 0),
+            Self::DeltaRead => (delta::READ_THREADS, 0),
+            Self::DeltaDecode => (delta::DECODE_THREADS, 0),
             Self::SampleRows => (SAMPLE_THREADS, 0),
             Self::Choose => (CHOOSE_ROWS * WARP, 0),
             Self::Widen | Self::EmbedQuantised => widening(0),

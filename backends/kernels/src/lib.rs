@@ -17,6 +17,7 @@
 //!   stride apart.
 //! - A layer's cache holds, for each page and KV head, [`PAGE`] keys and then their values.
 
+pub mod delta;
 mod kernel;
 mod quantised;
 mod reading;

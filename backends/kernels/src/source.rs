@@ -55,6 +55,7 @@ pub fn source(dialect: Dialect, head_size: usize) -> String {
         ("READ_STAGES", reading.stages),
         ("DECODE_STAGES", dialect.stages(DECODE_STAGES)),
     ];
+    let sizes = [&sizes[..], &crate::delta::SIZES].concat();
     let tiles = ["WIDE", "LARGE", "MEDIUM", "SMALL"].into_iter().zip(Tile::all(dialect));
     let tiles = tiles.map(|(name, tile)| format!("#define {name}_TILE {}\n", tile.parameters()));
     // Each file may use the files before it.
@@ -72,6 +73,11 @@ pub fn source(dialect: Dialect, head_size: usize) -> String {
         source_file!("groups.cu"),
         source_file!("window.cu"),
         source_file!("rows.cu"),
+        source_file!("gates.cu"),
+        source_file!("states.cuh"),
+        source_file!("convolve.cu"),
+        source_file!("delta_state.cuh"),
+        source_file!("delta.cu"),
     ];
     let for_reads = match dialect {
         Dialect::Hopper => concat!(
@@ -110,6 +116,7 @@ pub(crate) fn preamble(dialect: Dialect, sizes: &[(&str, usize)]) -> String {
         + include_str!(concat!(env!("OUT_DIR"), "/fields.cuh"))
         + source_file!("basics.cuh")
         + instructions
+        + source_file!("overlap.cuh")
         + source_file!("numbers.cuh")
         + source_file!("shares.cuh")
 }

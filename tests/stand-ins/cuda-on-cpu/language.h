@@ -28,6 +28,7 @@ template <typename T> static T max(T a, T b) { return a < b ? b : a; }
 #define fmaf __builtin_fmaf
 #define fmaxf __builtin_fmaxf
 #define fminf __builtin_fminf
+#define log1pf __builtin_log1pf
 #define rsqrtf(number) (1 / __builtin_sqrtf(number))
 #define sincosf __builtin_sincosf
 #define tanhf __builtin_tanhf

@@ -9,7 +9,10 @@ struct Copies {
 };
 static Copies copies_of[1024];
 
-static void await_previous_kernel() {
+static void outlast_previous_kernel() {}
+
+// Every kernel that copies calls this first.
+static void let_next_kernel_start() {
     Copies& own = copies_of[threadIdx.x];
     own.started = own.made = own.groups = 0;
 }
@@ -129,4 +132,36 @@ static void multiply(float (&sum)[4], const unsigned (&a)[4], unsigned b0, unsig
         }
     }
     for (int i = 0; i < 4; i++) sum[i] = sums[i];
+}
+
+static void multiply_short(float (&sum)[4], unsigned upper, unsigned lower, unsigned b) {
+    const unsigned own[6] = {upper, lower, b};
+    const Shown* lanes = show(__builtin_bit_cast(Shown, own), WARP);
+    const auto held = [=](int lane, int i) {
+        return reinterpret_cast<const unsigned*>(lanes[lane].words)[i];
+    };
+    const int row = threadIdx.x % WARP / 4, column = threadIdx.x % 4 * 2;
+    for (int i = 0; i < 4; i++) {
+        for (int pair = 0; pair < 4; pair++) {
+            const unsigned x = held(row * 4 + pair, i / 2), y = held((column + i % 2) * 4 + pair, 2);
+            sum[i] = fmaf(__uint_as_float(x << 16), __uint_as_float(y << 16), sum[i]);
+            sum[i] = fmaf(__uint_as_float(x & ~0xffff), __uint_as_float(y & ~0xffff), sum[i]);
+        }
+    }
+}
+
+static void multiply_floats(float (&sum)[4], const float (&a)[4], float b0, float b1) {
+    float own[6] = {a[0], a[1], a[2], a[3], b0, b1};
+    for (float& number : own) number = __uint_as_float(__float_as_uint(number) & ~0x1fff);
+    const Shown* lanes = show(__builtin_bit_cast(Shown, own), WARP);
+    const auto held = [=](int lane, int i) {
+        return reinterpret_cast<const float*>(lanes[lane].words)[i];
+    };
+    const int row = threadIdx.x % WARP / 4, column = threadIdx.x % 4 * 2;
+    for (int i = 0; i < 4; i++) {
+        for (int k = 0; k < 8; k++) {
+            const float x = held(row * 4 + k % 4, k / 4 * 2 + i / 2);
+            sum[i] = fmaf(x, held((column + i % 2) * 4 + k % 4, 4 + k / 4), sum[i]);
+        }
+    }
 }

@@ -13,7 +13,7 @@ struct Shown {
 // A compiled kernel.
 struct Entry {
     int count;
-    int sizes[16];
+    int sizes[20];
     // Runs one thread. Each argument is in the low bytes of a word.
     void (*call)(const unsigned long long* arguments);
 };

@@ -4,6 +4,8 @@
 
 mod attention;
 mod cores;
+mod delta;
+mod fused;
 mod group_matmul;
 mod interleaver;
 mod launcher;
@@ -31,6 +33,7 @@ use laneway_device::{
 use laneway_kernels::{CentrePixelsArgs, PAGE};
 
 use self::attention::Attention;
+pub(crate) use self::delta::check_delta_nets;
 use self::launcher::Launcher;
 use self::matmuls::Matmuls;
 pub(crate) use self::matmuls::Setup;
@@ -187,7 +190,7 @@ impl<D: Driver> Queue<Gpu<D>> for GpuQueue {
     ) -> Result<()> {
         let ops = self.step.check(program, sections, weights, buffers, cache)?;
         // SAFETY: the step has just checked these operations against these arguments.
-        ops.iter().try_for_each(|op| unsafe { self.launch(op, weights, buffers, cache) })
+        unsafe { self.launch_all(ops, ops::Memory { program, weights, buffers, cache }) }
     }
 
     fn slots(&mut self) -> Result<&mut dyn SlotQueue<Gpu<D>>> {

@@ -3,13 +3,14 @@
 //! To add an operation, write its kernel in `laneway-kernels`, and give it an arm in both
 //! `most_launches` and `GpuQueue::launch`.
 
-use laneway_device::{Activation, Buffers, Op, Result, VectorId, WeightTables};
+use laneway_device::{Activation, Buffers, Op, Program, Result, VectorId, WeightTables};
 use laneway_kernels::{
     BiasHiddenArgs, BiasOperandArgs, EmbedArgs, EmbedQuantisedArgs, Kernel, LayerNormArgs,
     NormHeadsArgs, NormOutputsArgs, NormRowsArgs, RopeAndCacheArgs, SigmoidGateArgs,
 };
 
 use super::attention::Addresses;
+use super::delta::DeltaNet;
 use super::outputs::Outputs;
 use super::product::{Out, Product};
 use super::{GpuQueue, borrowed};
@@ -30,6 +31,10 @@ pub fn most_launches(op: &Op) -> Option<usize> {
         | Op::BiasAdd { .. }
         | Op::Gated { .. }
         | Op::SigmoidGate { .. }
+        | Op::GateEach { .. }
+        | Op::Convolve { .. }
+        | Op::DeltaRule { .. }
+        | Op::GatedNorm { .. }
         | Op::RopeAndCache { .. } => Some(1),
         Op::Route { .. } | Op::Logits { .. } => Some(2),
         // A matmul takes one launch for each dtype in its weights, and the weights for queries,
@@ -39,21 +44,30 @@ pub fn most_launches(op: &Op) -> Option<usize> {
     }
 }
 
+/// A program, and the memory that its operations name.
+#[derive(Clone, Copy)]
+pub struct Memory<'a> {
+    pub program: &'a Program,
+    pub weights: &'a WeightTables<Vector, Matrix, Experts>,
+    pub buffers: &'a Buffers<Hidden, Operand>,
+    pub cache: Option<&'a Cache>,
+}
+
 impl GpuQueue {
+    pub(super) fn delta_net<'a>(&'a self, memory: Memory<'a>) -> Result<DeltaNet<'a>> {
+        let (launcher, table) = (&self.launcher, self.table.address());
+        Ok(DeltaNet { launcher, sizes: self.step.sizes()?, table, memory })
+    }
+
     /// Starts `op` on the step's rows.
     ///
     /// # Safety
     ///
     /// [`Step::check`](laneway_device::Step::check) must have returned `op` for these arguments, in
     /// the current step. That shows that every buffer, weight and page that `op` touches exists.
-    pub(super) unsafe fn launch(
-        &mut self,
-        op: &Op,
-        weights: &WeightTables<Vector, Matrix, Experts>,
-        buffers: &Buffers<Hidden, Operand>,
-        cache: Option<&Cache>,
-    ) -> Result<()> {
+    pub(super) unsafe fn launch(&mut self, op: &Op, memory: Memory<'_>) -> Result<()> {
         const CHECKED: &str = "the queue was made for a program with this operation";
+        let Memory { weights, buffers, cache, .. } = memory;
         let Self { launcher, step, matmuls, .. } = self;
         let (gpu, sizes, table) = (launcher.context(), step.sizes()?, self.table.address());
         let (rows, vector) = (sizes.rows, |id: VectorId| weights[id].on(gpu));
@@ -147,6 +161,10 @@ impl GpuQueue {
                     let at = Addresses { table, qkv, cache: layer(kv_layer)?, out };
                     self.attention.as_ref().expect(CHECKED).run(launcher, sizes, at, scale, length)
                 }
+                Op::Convolve { .. }
+                | Op::DeltaRule { .. }
+                | Op::GatedNorm { .. }
+                | Op::GateEach { .. } => self.delta_net(memory)?.launch(op),
                 Op::Route { x, router, renormalise, .. } => {
                     step.routed = false;
                     matmuls.forget();

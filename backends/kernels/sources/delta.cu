@@ -1,0 +1,221 @@
+// The gated delta rule. Both kernels take a span's rows one by one through the same `Slice`, so a
+// row gets the same bits whether it is read or decoded, and wherever its prompt was cut.
+//
+// A state holds each value head's slices one after another.
+
+struct DeltaArgs {
+    const Span* table;
+    int states_at;
+    const Bf16* qkv;
+    const Bf16* gates;
+    const float* decay;
+    const float* bias;
+    Bf16* out;
+    // This operation's part of the first state, and how many numbers apart the states lie.
+    float* states;
+    Wide state_numbers;
+    int key_heads, value_heads, key_size, value_size, rotates, gates_stride;
+    // Only for `delta_decode`: the gated norm that follows, unless `norm_gains` is null.
+    const float* norm_gains;
+    const Bf16* norm_gates;
+    int norm_gates_stride, with_silu;
+    float epsilon;
+};
+
+// The lanes that prepare one turn.
+constexpr int TURN_LANES = 8;
+
+// A block's work: up to `COLUMNS` columns of one value head, for one span.
+template <int COLUMNS>
+struct DeltaBlock {
+    const DeltaArgs& p;
+    int across = (p.value_size + COLUMNS - 1) / COLUMNS;
+    int first_column = blockIdx.x % across * COLUMNS, head = blockIdx.x / across % p.value_heads;
+    int key_head = p.rotates ? head % p.key_heads : head / (p.value_heads / p.key_heads);
+    int index = blockIdx.x / across / p.value_heads;
+    Span span = p.table[index];
+    SpanStates states = SpanStates::of(p.table, p.states_at, index);
+    float rate = p.decay[head], bias = p.bias[head];
+    // The first of this warp's columns, within the block.
+    int own = threadIdx.x / WARP * 8;
+
+    INLINE int padded(int width) { return (width + STEP - 1) / STEP * STEP; }
+
+    MEMBER bool has_slice() const { return own < COLUMNS && first_column + own < p.value_size; }
+
+    MEMBER float* slice_in(int state) const {
+        const Wide column = Wide(head) * p.value_size + first_column + own;
+        return p.states + state * p.state_numbers + column * p.key_size;
+    }
+
+    MEMBER int out_stride() const { return padded(p.value_heads * p.value_size); }
+
+    // Where the block's results for the span's first row go.
+    MEMBER Bf16* out() const {
+        return p.out + Wide(span.first_row) * out_stride() + head * p.value_size + first_column;
+    }
+
+    // What one of `TURN_LANES` lanes loads for a turn. All that the span lacks is zeros.
+    struct Fetched {
+        uint4 key[2], query[2], values[(COLUMNS / 8 + TURN_LANES - 1) / TURN_LANES];
+        Bf16 b, a;
+    };
+
+    MEMBER Fetched fetch(int turn) const {
+        const int keys = p.key_heads * p.key_size, lane = threadIdx.x % TURN_LANES;
+        const int stride = padded(2 * keys + p.value_heads * p.value_size);
+        const Wide row = span.first_row + turn;
+        const Bf16* numbers = p.qkv + row * stride;
+        const bool has_row = turn < span.rows, follows_row = turn > 0 && turn <= span.rows;
+        Fetched it = {};
+#pragma unroll
+        for (int i = 0; i < 2; i++) {
+            const int at = 8 * (lane + i * TURN_LANES);
+            const Bf16* query = numbers + key_head * p.key_size + at;
+            it.key[i] = eight_at(query + keys, has_row && at < p.key_size);
+            it.query[i] = eight_at(query - stride, follows_row && at < p.key_size);
+        }
+#pragma unroll
+        for (int i = 0; 8 * TURN_LANES * i < COLUMNS; i++) {
+            const int at = 8 * (lane + i * TURN_LANES), column = first_column + at;
+            const bool wanted = has_row && at < COLUMNS && column < p.value_size;
+            it.values[i] = eight_at(numbers + 2 * keys + head * p.value_size + column, wanted);
+        }
+        const Bf16* gates = p.gates + row * p.gates_stride + head;
+        if (has_row) it.b = gates[0], it.a = gates[p.value_heads];
+        return it;
+    }
+
+    // Puts a turn's numbers and factors in shared memory. The whole warp must call this.
+    MEMBER void prepare(const Fetched& it, Turn<COLUMNS>& turn) const {
+        const int lane = threadIdx.x % TURN_LANES;
+#pragma unroll
+        for (int i = 0; i < 2; i++) {
+            turn.key[lane + i * TURN_LANES] = it.key[i];
+            turn.query[lane + i * TURN_LANES] = it.query[i];
+        }
+#pragma unroll
+        for (int i = 0; 8 * TURN_LANES * i < COLUMNS; i++) {
+            const int at = 8 * (lane + i * TURN_LANES);
+            if (at < COLUMNS) eight_at(turn.values + at) = it.values[i];
+        }
+        const auto inverse_norm = [](const uint4 (&chunks)[2]) {
+            const float own = Eight::of(chunks[0]).add_squares(0) + Eight::of(chunks[1]).add_squares(0);
+            return rsqrtf(sum_over<TURN_LANES>(own) + 1e-6f);
+        };
+        const float of_key = inverse_norm(it.key), of_query = inverse_norm(it.query);
+        const float a = first_of(it.a) + bias;
+        const float decay = expf(rate * (a > 20 ? a : log1pf(expf(a))));
+        const float of_value = __fdividef(of_key, 1 + __expf(-first_of(it.b)));
+        const float of_result = of_query * rsqrtf(p.key_size);
+        if (lane == 0) turn.factors = {decay, of_value, -of_value * of_key * decay, of_result};
+    }
+};
+
+// A warp's way through a span of any length, with the states that it writes on the way.
+struct SliceWalk {
+    const DeltaBlock<DELTA_COLUMNS>& block;
+    Slice slice = {};
+    // How many of the span's states have been written, and the next of them.
+    int written = 0;
+    Snapshot write = block.states.write(block.p.table, block.span, 0);
+
+    // Takes the turns from `first` to just before `end`. It loads each turn's inputs during the turn
+    // before, so `turns` must end with a spare one.
+    MEMBER void take(const Turn<DELTA_COLUMNS>* turns, int first, int end) {
+        const int stride = block.out_stride(), position = block.span.position;
+        Bf16* out = block.out() + block.own + slice.column + Wide(first) * stride - stride;
+        for (int turn = first; turn < end;) {
+            if (turn == write.at - position) {
+                slice.store(block.slice_in(write.state), block.p.key_size);
+                write = block.states.write(block.p.table, block.span, ++written);
+                // After the last state, only the turn that gives the last result is left.
+                if (written > block.states.snapshots) write.at++;
+                continue;
+            }
+            Slice::Inputs inputs = slice.inputs(*turns, block.own);
+#pragma unroll 4
+            for (const int stop = min(end, write.at - position); turn < stop; turn++) {
+                const Slice::Inputs ahead = slice.inputs(*++turns, block.own);
+                const float result = slice.take(inputs);
+                if (slice.has_result() && turn > 0) *out = Bf16(pack(result, 0));
+                inputs = ahead, out += stride;
+            }
+        }
+    }
+};
+
+// Takes spans of any length. Half of a block's warps each hold a slice. The other half prepare the
+// next `DELTA_TURNS` turns meanwhile, in the other of two buffers.
+KERNEL(delta_read, DeltaArgs, 2 * DELTA_COLUMNS / 8 * WARP, 2) {
+    typedef DeltaBlock<DELTA_COLUMNS> Block;
+    constexpr int HALF = DELTA_COLUMNS / 8 * WARP, PASS = HALF / TURN_LANES;
+    __shared__ Turn<DELTA_COLUMNS> buffers[2][DELTA_TURNS + 1];
+    const Block block = {p};
+    SliceWalk walk = {block};
+    const int turns = block.span.rows + 1;
+    await_previous_kernel();
+    if (block.has_slice() && block.states.from != NO_STATE) {
+        walk.slice.load(block.slice_in(block.states.from), p.key_size);
+    }
+    for (int first = 0; first < turns; first += DELTA_TURNS) {
+        Turn<DELTA_COLUMNS>* buffer = buffers[first / DELTA_TURNS % 2];
+        if (threadIdx.x >= HALF) {
+            const int own = (threadIdx.x - HALF) / TURN_LANES;
+            Block::Fetched fetched[DELTA_TURNS / PASS];
+#pragma unroll
+            for (int i = 0; i < DELTA_TURNS / PASS; i++) {
+                fetched[i] = block.fetch(first + own + i * PASS);
+            }
+#pragma unroll
+            for (int i = 0; i < DELTA_TURNS / PASS; i++) {
+                block.prepare(fetched[i], buffer[own + i * PASS]);
+            }
+        }
+        __syncthreads();
+        if (block.has_slice()) walk.take(buffer, first, min(first + DELTA_TURNS, turns));
+    }
+}
+
+// Takes spans of one row. A block has a whole head, so it can also apply the gated norm.
+KERNEL(delta_decode, DeltaArgs, DELTA_HEAD / 8 * WARP, 2) {
+    __shared__ Turn<DELTA_HEAD> turns[WARP / TURN_LANES];
+    __shared__ uint4 results[DELTA_HEAD / 8];
+    const DeltaBlock<DELTA_HEAD> block = {p};
+    const SpanStates& states = block.states;
+    const bool has_slice = block.has_slice(), restores = has_slice && states.from != NO_STATE;
+    if (threadIdx.x % WARP == 0) {
+        if (restores) prefetch(block.slice_in(states.from), 8 * p.key_size * 4);
+        if (threadIdx.x == 0 && p.norm_gains) prefetch(p.norm_gains, p.value_size * 4);
+    }
+    await_previous_kernel();
+
+    if (threadIdx.x < WARP) {
+        block.prepare(block.fetch(threadIdx.x / TURN_LANES), turns[threadIdx.x / TURN_LANES]);
+    }
+    Slice slice;
+    if (restores) slice.load(block.slice_in(states.from), p.key_size);
+    __syncthreads();
+    if (has_slice) {
+        slice.take(slice.inputs(turns[0], block.own));
+        for (int index = 0; index <= states.snapshots; index++) {
+            slice.store(block.slice_in(states.write(p.table, block.span, index).state), p.key_size);
+        }
+        const Bf16 result = Bf16(pack(slice.take(slice.inputs(turns[1], block.own)), 0));
+        if (slice.has_result()) reinterpret_cast<Bf16*>(results)[block.own + slice.column] = result;
+    }
+
+    HeadNorm norm = {p.value_size};
+    const bool has_numbers = threadIdx.x < NORM_LANES && norm.has_numbers();
+    uint4 gates = {};
+    if (has_numbers && p.norm_gains) {
+        const Bf16* row = p.norm_gates + Wide(block.span.first_row) * p.norm_gates_stride;
+        gates = eight_at(row + block.head * p.value_size + norm.first, true);
+        norm.load_gains(p.norm_gains);
+    }
+    __syncthreads();
+    if (threadIdx.x >= WARP) return;
+    uint4 numbers = has_numbers ? results[threadIdx.x] : uint4{0, 0, 0, 0};
+    if (p.norm_gains) numbers = norm.apply(numbers, gates, p.epsilon, p.with_silu);
+    if (has_numbers) eight_at(block.out() + norm.first) = numbers;
+}

@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Records what transformers makes of published chat templates, for chats with tools.
+"""Records what transformers makes of published chat templates, for chats with tools or pictures.
 
     tests/templates/render.py FOLDER >rendered.json
 
@@ -16,6 +16,7 @@ from typing import Any
 
 import tokenizers
 import transformers
+from PIL import Image
 
 Json = dict[str, Any]
 
@@ -56,6 +57,16 @@ TOOLS = [{"type": "function", "function": function} for function in FUNCTIONS]
 ARGUMENTS = {"city": 'Tromsø "north"\n} 北', "days": 2, "unit": "C", "hours": [6, 18.5]}
 SYSTEM = {"role": "system", "content": "Be brief."}
 QUESTION = {"role": "user", "content": "What are the weather and the time?"}
+# The sizes of the pictures in a chat, and the processor settings that Qwen3.5 is published with.
+PICTURES = [[640, 360], [50, 333], [1000, 999], [31, 17]]
+PROCESSOR: Json = {"patch_size": 16, "size": {"shortest_edge": 1 << 16, "longest_edge": 1 << 24}}
+
+
+class PictureProcessor(transformers.Qwen3VLProcessor):
+    """Qwen's processor without its part for videos, which needs torchvision."""
+
+    def check_argument_for_proper_class(self, argument_name: str, argument: Any) -> Any:
+        return type(argument)
 
 
 def call(identifier: str, name: str, arguments: Json) -> Json:
@@ -127,6 +138,23 @@ def record(name: str, template: str, end: str) -> Json:
         chat([SYSTEM, QUESTION, called, *results, answer, QUESTION], enable_thinking=False),
         chat([SYSTEM, QUESTION, answer], continues=True),
     ]
+    if "<|image_pad|>" in template:
+        images = transformers.Qwen2VLImageProcessorPil(**PROCESSOR)
+        processor = PictureProcessor(images, tokenizer)
+        first, second, third, fourth = ({"type": "image", "size": size} for size in PICTURES)
+        words = {"type": "text", "text": " What is this? "}
+        messages = [
+            {"role": "user", "content": [first, words, second, words, words]},
+            called,
+            {**results[0], "content": [words, third]},
+            results[1],
+            answer,
+            {"role": "user", "content": [fourth]},
+        ]
+        for variables in ({}, {"add_vision_id": True}):
+            text = render(messages, tokenize=False, add_generation_prompt=True, **variables)
+            made = processor(text=[text], images=[Image.new("RGB", tuple(it)) for it in PICTURES])
+            chats.append({**chat(messages, **variables), "ids": made["input_ids"][0]})
     before, after = (tokenizer.decode(it["ids"]) for it in chats[:2])
     if not after.startswith(before):
         # The prompt has opened or closed the reasoning in a way that the history doesn't repeat.

@@ -6,9 +6,10 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
+use crate::settings::Detail;
 use crate::{PictureFile, Tile};
 
-type Entry = ((blake3::Hash, bool), Arc<[Tile]>);
+type Entry = ((blake3::Hash, Detail), Arc<[Tile]>);
 
 /// An LRU cache of tiles, keyed by a hash of the file's bytes and its cache scope, and by its
 /// level of detail.
@@ -33,9 +34,10 @@ impl Cache {
     pub fn get_or_make<E>(
         &self,
         file: &PictureFile,
+        detail: Detail,
         make: impl FnOnce() -> Result<Arc<[Tile]>, E>,
     ) -> Result<Arc<[Tile]>, E> {
-        let key = (blake3::keyed_hash(&file.cache_scope, &file.bytes), file.is_low_detail);
+        let key = (blake3::keyed_hash(&file.cache_scope, &file.bytes), detail);
         let found = self.entries.lock().iter().find(|entry| entry.0 == key).cloned();
         let tiles = found.map_or_else(make, |(_, tiles)| Ok(tiles))?;
 
@@ -62,7 +64,7 @@ mod tests {
         let cache = Cache::new(25);
         let is_hit = |file: PictureFile| {
             let mut is_hit = true;
-            let made = cache.get_or_make(&file, || {
+            let made = cache.get_or_make(&file, Detail { is_low: false, most_rows: 1 }, || {
                 is_hit = false;
                 Ok::<_, ()>([Tile { pixels: [0; 10].into(), hash: [0; 32] }].into())
             });

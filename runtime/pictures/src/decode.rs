@@ -34,8 +34,19 @@ pub(crate) fn format(file: &[u8]) -> Result<ImageFormat> {
     use ImageFormat::{Gif, Jpeg, Png, WebP};
     match image::guess_format(file) {
         Ok(format @ (Png | Jpeg | WebP | Gif)) => Ok(format),
+        _ if is_video(file) => Err(PictureFault::Video),
         _ => Err(PictureFault::UnknownFormat),
     }
+}
+
+/// Whether the file starts as MP4, QuickTime, WebM, Matroska or AVI does. HEIC and AVIF pictures
+/// have MP4's container, and are told apart by their brand.
+fn is_video(file: &[u8]) -> bool {
+    const BRANDS: [&[u8]; 6] = [b"iso", b"mp4", b"avc", b"M4V", b"qt ", b"3gp"];
+    let has = |at: usize, bytes: &[u8]| file.get(at..).is_some_and(|rest| rest.starts_with(bytes));
+    has(0, b"\x1a\x45\xdf\xa3")
+        || has(0, b"RIFF") && has(8, b"AVI ")
+        || has(4, b"ftyp") && BRANDS.iter().any(|brand| has(8, brand))
 }
 
 /// What can be known about a picture from its header, without decoding it.

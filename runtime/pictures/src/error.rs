@@ -23,6 +23,9 @@ pub enum PictureFault {
     /// The file is not in a supported format, judging by its first bytes.
     #[error("is not a PNG, JPEG, WebP or GIF file")]
     UnknownFormat,
+    /// The file is a video, judging by its first bytes.
+    #[error("is a video, and videos are not supported: send some of its frames as pictures")]
+    Video,
     /// The file is corrupt or truncated, or uses an unsupported variant of its format.
     #[error("can't be decoded: {0}")]
     Damaged(String),

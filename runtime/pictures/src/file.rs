@@ -59,7 +59,7 @@ impl PictureFile {
         self
     }
 
-    /// Shows the model the picture as one tile, which takes few tokens and loses fine detail.
+    /// Shows the model the picture as one small tile, which takes few tokens and loses fine detail.
     #[must_use]
     pub fn low_detail(self) -> Self {
         Self { is_low_detail: true, ..self }

@@ -7,7 +7,7 @@ use serde_json::{Map, Value};
 use crate::cache::Cache;
 use crate::decode::{self, Decoded, HeaderInfo};
 use crate::resize::Filter;
-use crate::settings::Settings;
+use crate::settings::{Detail, Recipe, Settings};
 use crate::{Cancel, Grid, PictureError, PictureFault, PictureFile, SettingsError, Size, Tile};
 
 /// The tiles that a picture will give and the memory that it will need, known before it is decoded.
@@ -21,58 +21,64 @@ pub struct Plan {
     pub work: u64,
 }
 
-/// Prepares pictures for an Idefics3 model, as transformers' `Idefics3Processor` does.
-#[derive(Debug)]
+/// Prepares pictures for a model, as its processor in transformers does. Clones share a cache.
+#[derive(Clone, Debug)]
 pub struct Preprocessor {
     settings: Settings,
-    cache: Cache,
+    most_rows: u32,
+    cache: Arc<Cache>,
 }
 
 impl Preprocessor {
-    /// The token that a chat template writes for a picture, and that fills each position of a tile.
-    pub const PLACEHOLDER: &str = "<image>";
     /// The most bytes of pixels that the cache of recent pictures' tiles holds.
     pub const CACHE_BYTES: usize = 128 << 20;
 
     /// Builds a preprocessor from the contents of `preprocessor_config.json` and
-    /// `processor_config.json`. Pass an empty map for a missing file. Returns `None` if they don't
-    /// describe an Idefics3 processor.
+    /// `processor_config.json`. Pass an empty map for a missing file. Returns `None` if they
+    /// describe neither Idefics3's processor nor Qwen's.
     pub fn from_configs(
         preprocessor: &Map<String, Value>,
         processor: &Map<String, Value>,
     ) -> Result<Option<Self>, SettingsError> {
-        let settings = Settings::read(preprocessor, processor)?;
-        Ok(settings.map(|settings| Self { settings, cache: Cache::new(Self::CACHE_BYTES) }))
+        Ok(Settings::read(preprocessor, processor)?.map(Self::new))
     }
 
-    /// The number of prompt positions that one tile takes.
-    pub fn rows_per_tile(&self) -> u32 {
-        self.settings.rows_per_tile
+    /// Qwen's processor with the settings that its models are published with, for a checkpoint that
+    /// has no config. The encoder makes one row of each square of `row_side` pixels.
+    pub fn qwen(row_side: u32) -> Self {
+        Self::new(Settings::qwen(row_side))
     }
 
-    fn grid(&self, [_, tiled]: [Size; 2]) -> Grid {
-        Grid::new(tiled, self.settings.tile_side, self.settings.rows_per_tile)
+    fn new(settings: Settings) -> Self {
+        Self { settings, most_rows: u32::MAX, cache: Arc::new(Cache::new(Self::CACHE_BYTES)) }
     }
 
-    /// The two sizes that `file` is resized to. Low detail is what transformers gives with
-    /// `do_image_splitting` off.
-    fn stages(&self, file: &PictureFile, size: Size) -> [Size; 2] {
-        let [scaled, tiled] = self.settings.stages(size);
-        [scaled, if file.is_low_detail { Size::square(self.settings.tile_side) } else { tiled }]
+    /// Scales pictures down so that no tile has more than `most_rows` rows, which is all that the
+    /// encoder has room for. It changes nothing if the model's tiles all have one size.
+    #[must_use]
+    pub fn within(self, most_rows: u32) -> Self {
+        Self { most_rows: most_rows.max(1), ..self }
+    }
+
+    /// The token that a chat template writes for a picture, and that fills each position of a tile.
+    pub fn placeholder(&self) -> &'static str {
+        self.settings.placeholder()
+    }
+
+    fn detail(&self, file: &PictureFile) -> Detail {
+        Detail { is_low: file.is_low_detail, most_rows: self.most_rows }
     }
 
     /// Works out the tiles and memory that `file` will need, reading only its header.
     pub fn plan(&self, file: &PictureFile) -> Result<Plan, PictureError> {
         let HeaderInfo { size, memory } =
             decode::inspect(&file.bytes).map_err(|fault| fault.of(&file.name))?;
-        let [scaled, tiled] = self.stages(file, size);
-        let grid = self.grid([scaled, tiled]);
-        let tile = Size::square(self.settings.tile_side);
-        let resizes = [(size, scaled), (scaled, tiled), (tiled, tile)];
-        let resizes = resizes.map(|(from, to)| Filter::memory(from, to));
+        let Recipe { stages, grid } = self.settings.recipe(size, self.detail(file));
+        let sizes = [&[size], &stages[..], &[grid.tile()]].concat();
+        let resizes = sizes.windows(2).map(|pair| Filter::memory(pair[0], pair[1]));
         // `Tile::cut` holds a second copy of the tile that it is making.
-        let work = resizes.into_iter().fold(memory, u64::max) + 3 * tile.pixels();
-        Ok(Plan { grid, tiles: grid.tiles() * 3 * tile.pixels(), work })
+        let tile = 3 * grid.tile().pixels();
+        Ok(Plan { grid, tiles: grid.tiles() * tile, work: resizes.fold(memory, u64::max) + tile })
     }
 
     /// Decodes, resizes and cuts `file`, on the calling thread.
@@ -86,22 +92,22 @@ impl Preprocessor {
         file: &PictureFile,
         cancel: &Cancel,
     ) -> Result<Arc<[Tile]>, PictureError> {
-        let tiles = self.cache.get_or_make(file, || self.cut(file, cancel));
+        let tiles = self.cache.get_or_make(file, self.detail(file), || self.cut(file, cancel));
         tiles.map_err(|fault| fault.of(&file.name))
     }
 
     fn cut(&self, file: &PictureFile, cancel: &Cancel) -> Result<Arc<[Tile]>, PictureFault> {
-        let Settings { filter, tile_side, .. } = self.settings;
+        let filter = self.settings.filter;
         let mut picture = decode::pixels(&file.bytes, cancel)?;
         let stored = Size::from(picture.pixels.dimensions());
         let size = if picture.is_transposed { stored.transposed() } else { stored };
-        let stages = self.stages(file, size);
+        let Recipe { stages, grid } = self.settings.recipe(size, self.detail(file));
         for stage in stages {
             let pixels = filter.resize(&picture, stage, cancel)?;
             picture = Decoded { pixels, is_transposed: false };
         }
-        let cells = self.grid(stages).cells().map(|at| Tile::cut(&picture.pixels, at, tile_side));
-        let whole = filter.resize(&picture, Size::square(tile_side), cancel)?;
-        Ok(cells.chain([Tile::cut(&whole, (0, 0), tile_side)]).collect())
+        let cells = grid.cells().map(|at| Tile::cut(&picture.pixels, at, grid.tile()));
+        let whole = filter.resize(&picture, grid.tile(), cancel)?;
+        Ok(cells.chain([Tile::cut(&whole, (0, 0), grid.tile())]).collect())
     }
 }

@@ -1,10 +1,12 @@
-//! A tile: the square of pixels that the vision encoder takes at a time.
+//! A tile: the rectangle of pixels that the vision encoder takes at a time.
 
 use std::sync::Arc;
 
 use image::RgbImage;
 
-/// A square of pixels, with the hash that identifies it in the prefix cache.
+use crate::Size;
+
+/// A rectangle of pixels, with the hash that identifies it in the prefix cache.
 #[derive(Clone, derive_more::Debug, PartialEq, Eq)]
 #[debug("Tile({} bytes, {})", pixels.len(), blake3::Hash::from(*hash))]
 #[non_exhaustive]
@@ -17,10 +19,10 @@ pub struct Tile {
 
 impl Tile {
     /// Copies out the tile at `line` and `column` of the picture's grid.
-    pub(crate) fn cut(picture: &RgbImage, (line, column): (u32, u32), side: u32) -> Self {
-        let (side, length) = (side as usize, side as usize * 3);
-        let lines = picture.chunks_exact(picture.width() as usize * 3).skip(line as usize * side);
-        let lines = lines.take(side).map(|pixels| &pixels[column as usize * length..][..length]);
+    pub(crate) fn cut(picture: &RgbImage, (line, column): (u32, u32), size: Size) -> Self {
+        let (height, length) = (size.height as usize, size.width as usize * 3);
+        let lines = picture.chunks_exact(picture.width() as usize * 3).skip(line as usize * height);
+        let lines = lines.take(height).map(|pixels| &pixels[column as usize * length..][..length]);
         let pixels = lines.collect::<Vec<_>>().concat();
         Self { hash: blake3::derive_key("laneway tile", &pixels), pixels: pixels.into() }
     }

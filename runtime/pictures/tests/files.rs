@@ -72,8 +72,8 @@ fn every_kind_gives_the_tiles_that_transformers_makes() {
         let tiles = preprocessor.tiles(&file).unwrap();
         let ours: Vec<u8> = tiles.iter().flat_map(|tile| tile.pixels.to_vec()).collect();
         assert_eq!(ours.len(), expected.len(), "{name} {settings}");
-        let rows = tiles.len() as u64 * u64::from(preprocessor.rows_per_tile());
-        assert_eq!(preprocessor.plan(&file).unwrap().grid.rows(), rows, "{name}");
+        let grid = preprocessor.plan(&file).unwrap().grid;
+        assert_eq!(grid.rows(), tiles.len() as u64 * u64::from(grid.rows_per_tile()), "{name}");
 
         // The JPEG standard leaves rounding and chroma upsampling to the decoder, so allow a
         // difference.
@@ -151,8 +151,11 @@ fn a_file_that_lacks_its_ending_is_read_unless_it_lacks_pixels_too() {
 
 #[test]
 fn what_is_damaged_or_no_picture_fails_by_name() {
-    for bytes in [&b""[..], b"<svg/>", b"BM and so on"] {
+    for bytes in [&b""[..], b"<svg/>", b"BM and so on", b"\0\0\0\x18ftypheic"] {
         assert_eq!(fault(bytes), PictureFault::UnknownFormat);
+    }
+    for bytes in [&b"\0\0\0\x20ftypisom"[..], b"\x1a\x45\xdf\xa3", b"RIFF\0\0\0\0AVI LIST"] {
+        assert_eq!(fault(bytes), PictureFault::Video);
     }
     for name in ["plain.png", "plain.jpg", "progressive.jpg", "alpha.webp", "palette.gif"] {
         let mut bytes = kind(name);

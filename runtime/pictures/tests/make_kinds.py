@@ -117,11 +117,16 @@ def kinds() -> dict[str, bytes]:
     } | {f"turned-{way}.png": saved(rgb, "PNG", exif=turned(way)) for way in range(2, 9)}
 
 
-def tiles(file: bytes, settings: dict[str, Any]) -> Any:
+def upright(file: bytes) -> Any:
     picture = ImageOps.exif_transpose(Image.open(io.BytesIO(file)))
     if picture.mode == "I;16":
         # Pillow would clip it to 255, which turns nearly all of it white.
         picture = Image.fromarray((np.asarray(picture) >> 8).astype(np.uint8))
+    return picture
+
+
+def tiles(file: bytes, settings: dict[str, Any]) -> Any:
+    picture = upright(file)
     processor = Idefics3ImageProcessorPil(**SETTINGS | settings)
     planes = processor([picture], do_rescale=False, do_normalize=False)["pixel_values"][0]
     return Image.fromarray(np.hstack(np.moveaxis(planes, 1, -1)).astype(np.uint8))

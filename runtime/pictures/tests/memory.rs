@@ -17,7 +17,7 @@ static HEAP: PeakAlloc = PeakAlloc;
 /// Large enough that the pixels outweigh the plan's allowances for headers and lines.
 const SIZE: (u32, u32) = (1200, 6000);
 
-fn preprocessor() -> Preprocessor {
+fn idefics3() -> Preprocessor {
     let config = json!({"image_processor_type": "Idefics3ImageProcessor",
         "size": {"longest_edge": 1024}, "max_image_size": {"longest_edge": 256}});
     Preprocessor::from_configs(config.as_object().unwrap(), &Map::new()).unwrap().unwrap()
@@ -70,8 +70,15 @@ fn a_plan_covers_what_decoding_takes_and_a_cancelled_picture_is_not_finished() {
         ("a GIF's canvas", canvas(SIZE.0 as u16, SIZE.1 as u16)),
         ("a wide canvas", canvas(65_535, 30)),
     ];
-    for (name, bytes) in large.map(|(name, bytes)| (name.into(), bytes)).into_iter().chain(kinds) {
-        let (preprocessor, file) = (preprocessor(), PictureFile::new(&name, bytes));
+    let files = large.map(|(name, bytes)| (name.into(), bytes)).into_iter().chain(kinds);
+    // Decoding is the same for both processors, so Qwen's gets only the telling shapes.
+    let with_each = |file: (String, Vec<u8>)| {
+        let is_telling = ["portrait", "wide", "tall", "dot"].iter().any(|it| file.0.contains(it));
+        let qwen = is_telling.then(|| Preprocessor::qwen(32).within(4096));
+        [idefics3()].into_iter().chain(qwen).map(move |it| (file.clone(), it))
+    };
+    for ((name, bytes), preprocessor) in files.flat_map(with_each) {
+        let file = PictureFile::new(&name, bytes);
         let (plan, peak) = peak_of(|| preprocessor.plan(&file).unwrap());
         assert!(peak <= file.header_memory(), "the header of {name} took {peak} bytes");
 

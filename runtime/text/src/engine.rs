@@ -45,8 +45,12 @@ pub struct TextEngine {
 }
 
 impl TextEngine {
-    /// Pairs an engine with its model's tokenizer. Answers stop at the tokenizer's end token.
-    pub fn new(engine: Engine, tokenizer: Tokenizer) -> Self {
+    /// Pairs an engine with its model's tokenizer. Answers stop at the tokenizer's end token, and
+    /// pictures are scaled down to what the engine's encoder has room for.
+    pub fn new(engine: Engine, mut tokenizer: Tokenizer) -> Self {
+        if let Some(encoder) = &engine.capabilities().encoder {
+            tokenizer = tokenizer.with_largest_tile(encoder.rows);
+        }
         let stop_tokens = tokenizer.end_token().into_iter().collect();
         Self { engine, tokenizer, stop_tokens, sampling: None }
     }

@@ -2,7 +2,7 @@
 //! tiles that go in their positions.
 
 use laneway_core::{Bytes, Capabilities, Picture, PictureContent, Rows, TokenId, Tokens};
-use laneway_pictures::{Cancel, PictureFile, Plan, Preprocessor};
+use laneway_pictures::{Cancel, PictureFile, Plan};
 
 use crate::{Message, TextError, Tokenizer};
 
@@ -10,6 +10,8 @@ use crate::{Message, TextError, Tokenizer};
 #[derive(Default)]
 pub(crate) struct Pictures {
     files: Vec<(PictureFile, Plan)>,
+    /// The token that the template writes for each picture.
+    placeholder: &'static str,
 }
 
 impl Pictures {
@@ -23,7 +25,8 @@ impl Pictures {
             return Err(TextError::TooManyPictures(files.len()));
         }
         let files = files.into_iter().map(|file| Ok((file.clone(), preprocessor.plan(file)?)));
-        Ok(Self { files: files.collect::<Result<_, TextError>>()? })
+        let files = files.collect::<Result<_, TextError>>()?;
+        Ok(Self { files, placeholder: preprocessor.placeholder() })
     }
 
     pub fn is_empty(&self) -> bool {
@@ -33,6 +36,13 @@ impl Pictures {
     /// The number of prompt positions that all the pictures' tiles take.
     pub fn rows(&self) -> Rows {
         self.plans().map(|plan| plan.grid.rows().try_into().map_or(Rows::MAX, Rows)).sum()
+    }
+
+    /// The most bytes and tokens that the pictures add to the prompt's text. Each position adds its
+    /// placeholder, and under a byte and a token as its share of the markers between tiles.
+    pub fn markup_size(&self) -> (usize, usize) {
+        let rows = self.rows().get();
+        ((self.placeholder.len() + 1) * rows, 2 * rows)
     }
 
     /// The memory that the tiles need: their pixels, plus the embeddings that the encoder will
@@ -67,7 +77,7 @@ impl Pictures {
         if self.files.is_empty() {
             return Ok(prompt);
         }
-        let texts: Vec<_> = prompt.split(Preprocessor::PLACEHOLDER).collect();
+        let texts: Vec<_> = prompt.split(self.placeholder).collect();
         let (placed, given) = (texts.len() - 1, self.files.len());
         if placed != given {
             return Err(TextError::Refused(format!("it places {placed} of {given} pictures")));
@@ -90,20 +100,21 @@ impl Pictures {
             return Ok(Vec::new());
         }
         let preprocessor = tokenizer.preprocessor()?;
-        let placeholder = tokenizer.token_id(Preprocessor::PLACEHOLDER);
+        let placeholder = tokenizer.token_id(self.placeholder);
         let is_placeholder = |&at: &usize| Some(prompt[at]) == placeholder;
         let positions: Vec<_> = (0..prompt.len()).filter(is_placeholder).collect();
         if positions.len() != self.rows().get() {
-            let cause = format!("it has no token for {}", Preprocessor::PLACEHOLDER);
+            let cause = format!("it has no token for {}", self.placeholder);
             return Err(TextError::Tokenizer(cause));
         }
-        let rows = Rows(preprocessor.rows_per_tile());
-        let mut starts = positions.into_iter().step_by(rows.get());
-        let mut pictures = Vec::new();
-        for (file, _) in &self.files {
-            for (tile, at) in preprocessor.tiles_until(file, cancel)?.iter().zip(&mut starts) {
-                let content = PictureContent::Tile(tile.pixels.clone());
-                pictures.push(Picture::new(Tokens::of(at), rows, tile.hash).content(content));
+        let (mut pictures, mut placed) = (Vec::new(), 0);
+        for (file, Plan { grid, .. }) in &self.files {
+            for tile in preprocessor.tiles_until(file, cancel)?.iter() {
+                let (at, rows) = (Tokens::of(positions[placed]), Rows(grid.rows_per_tile()));
+                let mut picture = Picture::new(at, rows, tile.hash);
+                picture.columns = grid.columns();
+                pictures.push(picture.content(PictureContent::Tile(tile.pixels.clone())));
+                placed += rows.get();
             }
         }
         Ok(pictures)

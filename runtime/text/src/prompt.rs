@@ -118,11 +118,9 @@ impl PromptBuilder<'_> {
         let (mut size, tokens) = self.measure(chat, context).await?;
         let pictures = self.read_headers(chat).await?;
         pictures.check_context(pictures.rows().tokens(), context)?;
-        // Each picture position adds under 8 bytes and 2 tokens to the text: its placeholder, and
-        // its share of the markers between tiles.
-        let rows = pictures.rows().get();
-        size.bytes += 8 * rows;
-        Ok((pictures, Pool::for_text(size.bytes), size.memory(tokens + 2 * rows)))
+        let (markup_bytes, markup_tokens) = pictures.markup_size();
+        size.bytes += markup_bytes;
+        Ok((pictures, Pool::for_text(size.bytes), size.memory(tokens + markup_tokens)))
     }
 
     /// Gives `request` the format of its reply, and the constraint that `chat` calls for.

@@ -8,7 +8,7 @@ use crate::mask::Controls;
 use crate::{Chat, TextError};
 
 /// The Jinja sources of a model's chat templates.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Sources {
     pub default: Option<String>,
     /// The template named `tool_use`, which some models have for chats with tools.
@@ -17,6 +17,7 @@ pub(crate) struct Sources {
 
 /// A model's compiled chat templates.
 pub(crate) struct Templates {
+    pub sources: Sources,
     pub controls: Controls,
     /// The default template, or the error that chats get. Plain text works either way.
     default: Result<Layout, TextError>,
@@ -42,6 +43,7 @@ impl Templates {
         let default = default.map(compile).transpose()?.ok_or(TextError::NoTemplate);
         let default = default.and_then(Layout::check_that_it_reads_messages);
         Ok(Self {
+            sources: sources.clone(),
             with_tools: with_tools.map(compile),
             default,
             controls,

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::path::Path;
 use std::sync::{Arc, OnceLock};
 
-use laneway_core::TokenId;
+use laneway_core::{Rows, TokenId};
 use laneway_pictures::Preprocessor;
 use tokenizers::{Model, OffsetType, PreTokenizer};
 
@@ -25,12 +25,13 @@ use crate::{Chat, TextError, token_bytes};
 /// Encoding runs on the calling thread, for a time that grows with the text.
 #[derive(Clone, derive_more::Debug)]
 #[debug("Tokenizer {{ end_token: {:?}, .. }}", self.end_token())]
-pub struct Tokenizer(
-    Arc<Shared>,
+pub struct Tokenizer {
+    shared: Arc<Shared>,
     /// The setting of [`add_special_tokens`](Self::add_special_tokens), if it has been called.
-    Option<bool>,
-    Arc<Templates>,
-);
+    adds_special_tokens: Option<bool>,
+    templates: Arc<Templates>,
+    preprocessor: Arc<Result<Preprocessor, TextError>>,
+}
 
 struct Shared {
     inner: Arc<tokenizers::Tokenizer>,
@@ -39,7 +40,6 @@ struct Shared {
     longest_token: usize,
     frame: Frame,
     named_tokens: BTreeMap<String, String>,
-    preprocessor: Result<Preprocessor, TextError>,
     end: Option<TokenId>,
 }
 
@@ -108,17 +108,18 @@ impl Tokenizer {
             longest_token: token_bytes.values().map(|bytes| bytes.len()).max().unwrap_or(0),
             token_bytes,
             frame: Frame::new(&tokenizer, chat_start)?,
-            preprocessor,
             end: named_tokens.get("eos_token").and_then(|end| tokenizer.token_to_id(end)),
             named_tokens,
             inner: Arc::new(tokenizer),
             vocabulary: OnceLock::new(),
         };
-        Ok(Self(Arc::new(parts), None, Arc::new(templates)).with_separator())
+        let (shared, templates) = (Arc::new(parts), Arc::new(templates));
+        let preprocessor = Arc::new(preprocessor);
+        Ok(Self { shared, adds_special_tokens: None, templates, preprocessor }.with_separator())
     }
 
     fn with_separator(self) -> Self {
-        self.2.separator.get_or_init(|| separator::find(&self).unwrap_or_default());
+        self.templates.separator.get_or_init(|| separator::find(&self).unwrap_or_default());
         self
     }
 
@@ -128,11 +129,30 @@ impl Tokenizer {
         if source.trim().is_empty() {
             return Err(TextError::Template("it is empty".into()));
         }
-        let Shared { inner, named_tokens, preprocessor, .. } = &*self.0;
-        let sources = Sources { default: Some(source.into()), with_tools: None };
-        let templates = Templates::new(&sources, inner, named_tokens, preprocessor.is_ok())?;
-        templates.layout(&Chat::default())?;
-        Ok(Self(self.0, self.1, Arc::new(templates)).with_separator())
+        let this =
+            self.with_templates(&Sources { default: Some(source.into()), with_tools: None })?;
+        this.layout(&Chat::default())?;
+        Ok(this)
+    }
+
+    fn with_templates(self, sources: &Sources) -> Result<Self, TextError> {
+        let Shared { inner, named_tokens, .. } = &*self.shared;
+        let templates = Templates::new(sources, inner, named_tokens, self.preprocessor.is_ok())?;
+        Ok(Self { templates: Arc::new(templates), ..self }.with_separator())
+    }
+
+    /// Prepares pictures as Qwen's published models do, for an encoder that makes one row of each
+    /// square of `row_side` pixels. This is for a GGUF file, which has no processor config.
+    #[doc(hidden)]
+    pub fn with_qwen_pictures(self, row_side: u32) -> Result<Self, TextError> {
+        let (preprocessor, before) = (Preprocessor::qwen(row_side), self.templates.clone());
+        Self { preprocessor: Arc::new(Ok(preprocessor)), ..self }.with_templates(&before.sources)
+    }
+
+    /// Scales pictures down to fit an encoder whose largest tile has `rows` rows.
+    pub(crate) fn with_largest_tile(self, rows: Rows) -> Self {
+        let preprocessor = (*self.preprocessor).clone().map(|it| it.within(rows.0));
+        Self { preprocessor: Arc::new(preprocessor), ..self }
     }
 
     /// Sets whether prompts get the special tokens that the tokenizer puts around a text, such as a
@@ -140,17 +160,17 @@ impl Tokenizer {
     /// their own. Turn this off for a plain prompt that already spells its start token.
     #[must_use]
     pub fn add_special_tokens(self, add: bool) -> Self {
-        Self(self.0, Some(add), self.2)
+        Self { adds_special_tokens: Some(add), ..self }
     }
 
     /// The special tokens that go before a plain prompt: the start token, if the model has one.
     pub fn start_tokens(&self) -> &[TokenId] {
-        &self.0.frame.before
+        &self.shared.frame.before
     }
 
     /// The whitespace to strip from the start of an answer. It is empty unless `is_chat`.
     pub(crate) fn separator(&self, is_chat: bool) -> Separator {
-        Separator(self.2.separator.get().filter(|_| is_chat).cloned().unwrap_or_default())
+        Separator(self.templates.separator.get().filter(|_| is_chat).cloned().unwrap_or_default())
     }
 
     /// Tokenises a plain prompt, adding the start token if the model has one.
@@ -158,7 +178,8 @@ impl Tokenizer {
     /// Special tokens spelled in `text` become those tokens, so that callers can format their own
     /// prompts. Pass untrusted text to [`encode_chat`](Self::encode_chat) instead.
     pub fn encode(&self, text: &str) -> Result<Vec<TokenId>, TextError> {
-        let encoding = self.0.inner.encode_fast(text, self.1.unwrap_or(true));
+        let encoding =
+            self.shared.inner.encode_fast(text, self.adds_special_tokens.unwrap_or(true));
         Ok(encoding.map_err(TextError::tokenizer)?.get_ids().to_vec())
     }
 
@@ -167,7 +188,8 @@ impl Tokenizer {
     /// The ids equal those of transformers' `apply_chat_template` with the same `tokenizer.json`,
     /// except that a control token spelled in a chat is tokenised as ordinary text. A picture
     /// becomes its markers and one placeholder token per position. Only the picture's header is
-    /// parsed, and its pixels are not decoded.
+    /// parsed, and its pixels are not decoded. [An engine's tokenizer](crate::TextEngine::tokenizer)
+    /// counts a picture that is too large for that engine's encoder as scaled down.
     pub fn encode_chat(&self, chat: impl Into<Chat>) -> Result<Vec<TokenId>, TextError> {
         let chat = chat.into();
         chat.check()?;
@@ -181,15 +203,15 @@ impl Tokenizer {
         pictures: &Pictures,
     ) -> Result<(Vec<TokenId>, Reply), TextError> {
         let layout = self.layout(chat)?;
-        let (prompt, mask) = layout.render(chat, &self.2.controls)?;
+        let (prompt, mask) = layout.render(chat, &self.templates.controls)?;
         let reply = Reply::new(self, layout, chat, &prompt);
         let prompt = pictures.expand_placeholders(prompt)?;
         let ids = self.encode_masked(&prompt, &mask).map_err(TextError::tokenizer)?;
-        Ok((self.0.frame.around_chat(ids, self.1.unwrap_or(false)), reply))
+        Ok((self.shared.frame.around_chat(ids, self.adds_special_tokens.unwrap_or(false)), reply))
     }
 
     pub(crate) fn layout(&self, chat: &Chat) -> Result<&Layout, TextError> {
-        self.2.layout(chat)
+        self.templates.layout(chat)
     }
 
     /// The tokens of a marker such as `</think>`, which is often one token.
@@ -204,7 +226,7 @@ impl Tokenizer {
     /// control tokens have been extracted. `mask` holds the characters that were replaced to keep a
     /// user's text from spelling a control token.
     fn encode_masked(&self, prompt: &str, mask: &Mask) -> tokenizers::Result<Vec<TokenId>> {
-        let inner = &self.0.inner;
+        let inner = &self.shared.inner;
         let added = inner.get_added_vocabulary();
         let mut parts = added.extract_and_normalize(inner.get_normalizer(), prompt);
         if !mask.is_empty() {
@@ -230,18 +252,18 @@ impl Tokenizer {
     /// The text of a whole prompt, as transformers decodes it. Unlike in [`decode`](Self::decode),
     /// special tokens are spelled out, and a space that the tokenizer put before the text is dropped.
     pub fn decode_prompt(&self, ids: &[TokenId]) -> Result<String, TextError> {
-        self.0.inner.decode(ids, false).map_err(TextError::tokenizer)
+        self.shared.inner.decode(ids, false).map_err(TextError::tokenizer)
     }
 
     /// The token's entry in the vocabulary, such as `Ġthe` or `</s>`.
     pub fn token_name(&self, id: TokenId) -> Option<String> {
-        self.0.inner.id_to_token(id)
+        self.shared.inner.id_to_token(id)
     }
 
     /// The bytes of one token, which may be only part of a character.
     pub fn bytes(&self, id: TokenId) -> &[u8] {
         // An unknown id has no bytes: models often pad their vocabulary beyond the tokenizer's.
-        self.0.token_bytes.get(&id).map_or(&[], |bytes| bytes)
+        self.shared.token_bytes.get(&id).map_or(&[], |bytes| bytes)
     }
 
     /// Returns the token's name, such as `</s>`, if it adds no bytes to an answer. That is true of
@@ -257,31 +279,31 @@ impl Tokenizer {
 
     /// The token that ends a sequence, if the tokenizer's config names one.
     pub fn end_token(&self) -> Option<TokenId> {
-        self.0.end
+        self.shared.end
     }
 
     /// The number of tokens in `text`, without added special tokens.
     pub(crate) fn count(&self, text: &str) -> Result<usize, TextError> {
-        Ok(self.0.inner.encode_fast(text, false).map_err(TextError::tokenizer)?.len())
+        Ok(self.shared.inner.encode_fast(text, false).map_err(TextError::tokenizer)?.len())
     }
 
     /// What grammars need of this tokenizer. The first call builds it.
     pub(crate) fn vocabulary(&self) -> Result<&Vocabulary, &String> {
-        let build = || Vocabulary::new(self.0.inner.clone(), &self.0.token_bytes);
-        self.0.vocabulary.get_or_init(build).as_ref()
+        let build = || Vocabulary::new(self.shared.inner.clone(), &self.shared.token_bytes);
+        self.shared.vocabulary.get_or_init(build).as_ref()
     }
 
     /// The length of the longest token, in bytes.
     pub(crate) fn longest_token(&self) -> usize {
-        self.0.longest_token
+        self.shared.longest_token
     }
 
     pub(crate) fn token_id(&self, spelling: &str) -> Option<TokenId> {
-        self.0.inner.token_to_id(spelling)
+        self.shared.inner.token_to_id(spelling)
     }
 
     /// The model's picture preprocessor, or why it has none.
     pub(crate) fn preprocessor(&self) -> Result<&Preprocessor, TextError> {
-        self.0.preprocessor.as_ref().map_err(Clone::clone)
+        (*self.preprocessor).as_ref().map_err(Clone::clone)
     }
 }

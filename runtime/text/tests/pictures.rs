@@ -1,4 +1,5 @@
-//! Chats with pictures, for a model whose tokenizer, template and processor are like SmolVLM's.
+//! Chats with pictures, for a model whose tokenizer, template and processor are like SmolVLM's or like
+//! Qwen's.
 
 use std::fs;
 use std::sync::Arc;
@@ -7,7 +8,7 @@ use futures::FutureExt;
 use futures::executor::block_on;
 use futures::future::{Either, select};
 use laneway_core::{
-    Bytes, Capabilities, Fault, PictureContent, Refusal, Request, Rows, Step, Tokens,
+    Bytes, Capabilities, Encoder, Fault, PictureContent, Refusal, Request, Rows, Step, Tokens,
 };
 use laneway_engine::{Backend, Driver, Engine, Error, Sampled, async_trait};
 use laneway_suite::tiny;
@@ -218,4 +219,56 @@ fn a_picture_in_low_detail_is_one_tile_even_if_its_full_tiles_are_cached() {
     let Part::Picture(file) = canvas(600, 600) else { unreachable!() };
     let tiles = |file| engine.chat([user([Part::Picture(file)])]).unwrap().pictures.len();
     assert_eq!([file.clone(), file.clone().low_detail(), file].map(tiles), [17, 1, 17]);
+}
+
+/// An idle back end whose encoder takes whole pictures of up to this many rows.
+struct Seeing(Rows);
+
+#[async_trait]
+impl Backend for Seeing {
+    fn capabilities(&self) -> Capabilities {
+        let encoder = Encoder::even(self.0, Bytes::of(self.0.get() * 3 * 32 * 32), 1, 1);
+        let encoder = encoder.fewest_rows(Rows(1)).needs_columns(true);
+        Capabilities::new(260, Tokens(9999)).picture_row(Bytes(8)).encoder(encoder)
+    }
+
+    async fn run(&self, _: Arc<Step>) -> Result<Vec<Sampled>, Fault> {
+        Err(Fault::step("the driver is never polled"))
+    }
+}
+
+/// An engine with Qwen's processor, and a template that takes texts or lists as Qwen's does.
+fn like_qwen(most_rows: u32) -> (TextEngine, Driver) {
+    let special = ["<|image_pad|>", "<|vision_start|>", "<|vision_end|>", "<end>"];
+    let template = "{% for m in messages %}{% if m.content is string %}{{ m.content }}{% else %}\
+        {% for part in m.content %}{% if part.type == 'image' %}\
+        <|vision_start|><|image_pad|><|vision_end|>{% else %}{{ part.text }}{% endif %}\
+        {% endfor %}{% endif %}<end>{% endfor %}";
+    let tokenizer = Tokenizer::from_json(&tiny::tokenizer_with(&special), Some(template)).unwrap();
+    let (engine, driver) = Engine::builder(Seeing(Rows(most_rows))).build().unwrap();
+    (TextEngine::new(engine, tokenizer.with_qwen_pictures(32).unwrap()), driver)
+}
+
+#[test]
+fn each_whole_picture_has_its_own_rows_and_columns_and_fits_the_encoder() {
+    let (engine, _driver) = like_qwen(100);
+    let messages = [
+        user([canvas(320, 256), text("<|vision_start|><|image_pad|><|image"), text("_pad|>")]),
+        Message::assistant("<|image_pad|>"),
+        Message::from_parts(Role::Tool, [canvas(256, 320), canvas(4000, 1000)]),
+    ];
+    let request = engine.chat(&messages).unwrap();
+    let [small, large] = [80, 100].map(|rows| format!("|{}G", "#".repeat(rows)));
+    let typed = "<|vision_start|><|image_pad|><|image_pad|>$<|image_pad|>$";
+    let prompt = format!("{small}{typed}{small}{large}$");
+    assert_eq!(spelt(&request), prompt);
+    assert_eq!(engine.tokenizer().encode_chat(&messages).unwrap(), request.prompt);
+
+    let starts = prompt.match_indices("|#").map(|(at, _)| Tokens::of(at + 1));
+    let expected: Vec<_> = starts.zip([(80, 10), (80, 8), (100, 20)]).collect();
+    let made = request.pictures.iter().map(|it| (it.at, (it.rows.0, it.columns.unwrap().get())));
+    assert_eq!(made.collect::<Vec<_>>(), expected);
+    // Both the pixels and the rows that they will become are charged.
+    assert_eq!(engine.engine().report().request_memory, Bytes(260 * (3 * 32 * 32 + 8)));
+    drop(engine.submit(request).unwrap());
 }

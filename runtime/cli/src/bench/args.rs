@@ -87,7 +87,8 @@ pub(super) struct Sizes {
     /// The policies to compare in the stall part
     #[arg(long, value_name = "P,..", value_delimiter = ',', default_value = "blocking,default")]
     pub(super) stall_policies: Vec<String>,
-    /// Without --picture, how many tiles of random pixels make up the picture
+    /// Without --picture, how many tiles of random pixels make up the picture. A model that takes
+    /// whole pictures gets one with the area of this many squares of 512 pixels
     #[arg(long, value_name = "N", default_value_t = 9, value_parser = positive())]
     #[arg(conflicts_with = "picture")]
     pub(super) picture_tiles: u32,

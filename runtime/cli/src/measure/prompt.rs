@@ -1,5 +1,7 @@
 //! A prompt to be timed. Decoding its pictures counts as part of the time.
 
+use std::num::NonZeroU32;
+
 use anyhow::{Context, Result, ensure};
 use fastrand::Rng;
 use laneway::backend::PictureContent;
@@ -7,6 +9,9 @@ use laneway::{
     Capabilities, Message, Part, Picture, PictureFile, Request, Role, Rows, Sampling, TextEngine,
     TextError, TokenId, Tokens,
 };
+
+/// How many rows Qwen's encoder makes of 512 by 512 pixels, which is one of Idefics3's tiles.
+const ROWS_OF_A_SQUARE: u32 = 256;
 
 /// A prompt of any number of pictures, followed by text.
 #[derive(Clone, Default)]
@@ -27,17 +32,24 @@ impl Prompt {
         Ok(Self { request, files: Some((text.clone(), files.to_vec())) })
     }
 
-    /// A prompt of tiles of random pixels, which take the encoder as long as real ones.
+    /// A prompt of tiles of random pixels, which take the encoder as long as real ones. An encoder
+    /// of whole pictures gets one square picture instead, with about the area of that many tiles.
     pub fn of_noise(capabilities: &Capabilities, tiles: u32, random: &mut Rng) -> Result<Self> {
         let encoder = capabilities.encoder.as_ref().context(TextError::TakesNoPictures)?;
-        let (rows, context) = (Tokens(tiles.saturating_mul(encoder.rows.0)), capabilities.context);
+        let side = tiles.saturating_mul(ROWS_OF_A_SQUARE).min(encoder.rows.0).isqrt();
+        let (tiles, each, columns) = match encoder.needs_columns {
+            true => (1, Rows(side * side), NonZeroU32::new(side)),
+            false => (tiles, encoder.rows, None),
+        };
+        let (rows, context) = (Tokens(tiles.saturating_mul(each.0)), capabilities.context);
         ensure!(rows < context, "{tiles} tiles take {rows}, past the model's context of {context}");
         let mut request = Request::new(vec![0; rows.get()]);
         for index in 0..tiles {
-            let (mut pixels, mut hash) = (vec![0; encoder.tile.0 as usize], [0; 32]);
+            let (mut pixels, mut hash) = (vec![0; encoder.pixels(each).get()], [0; 32]);
             random.fill(&mut pixels);
             random.fill(&mut hash);
-            let picture = Picture::new(Tokens(index * encoder.rows.0), encoder.rows, hash);
+            let mut picture = Picture::new(Tokens(index * each.0), each, hash);
+            picture.columns = columns;
             request = request.picture(picture.content(PictureContent::Tile(pixels.into())));
         }
         Ok(request.into())

@@ -108,7 +108,10 @@ fn preprocessor(folder: &Path, has_encoder: bool) -> Result<Preprocessor, TextEr
     // A model with a vision encoder but no processor files was probably downloaded by a tool that
     // only needed text. In that case the error names the missing file.
     found.ok_or_else(|| match has_encoder {
-        true => fault(folder, format!("pictures need an Idefics3 processor's {PREPROCESSOR}")),
+        true => fault(
+            folder,
+            format!("pictures need the {PREPROCESSOR} of Idefics3's processor or Qwen's"),
+        ),
         false => TextError::TakesNoPictures,
     })
 }

@@ -1,9 +1,10 @@
-//! Each tool format round-trips with the templates that models are published with.
+//! Each tool format round-trips with the templates that models are published with, and those
+//! that take pictures give the ids of transformers' processor.
 //!
 //! `tests/templates/render.py` records what transformers makes of those templates, and
 //! `.ci/templates.sh` runs it and then this test.
 
-use laneway_text::{Chat, Message, Role, Tool, ToolCall, ToolChoice};
+use laneway_text::{Chat, Message, Part, PictureFile, Role, Tool, ToolCall, ToolChoice};
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
@@ -34,9 +35,22 @@ fn text(value: &Value) -> &str {
     value.as_str().unwrap()
 }
 
+/// A text, or a picture of the given size: a GIF whose one pixel lies on a canvas.
+fn part(json: &Value) -> Part {
+    let Ok(size) = <[u16; 2]>::deserialize(&json["size"]) else {
+        return Part::Text(text(&json["text"]).into());
+    };
+    let frame = b"\x80\0\0\0\0\0\xff\xff\xff,\0\0\0\0\x01\0\x01\0\0\x02\x02D\x01\0;";
+    let file = [b"GIF89a", size.map(u16::to_le_bytes).as_flattened(), frame].concat();
+    Part::Picture(PictureFile::new("canvas.gif", file))
+}
+
 fn message(json: &Value) -> Message {
-    let mut message =
-        Message::new(Role::deserialize(&json["role"]).unwrap(), text(&json["content"]));
+    let parts = match &json["content"] {
+        Value::Array(parts) => parts.iter().map(part).collect(),
+        only => vec![Part::Text(text(only).into())],
+    };
+    let mut message = Message::from_parts(Role::deserialize(&json["role"]).unwrap(), parts);
     message.reasoning = json["reasoning_content"].as_str().map(String::from);
     message.call_id = json["tool_call_id"].as_str().map(String::from);
     let call = |json: &Value| {

@@ -184,7 +184,12 @@ fn tokenizer(family: &Family, spellings: &[Vec<u8>]) -> Tokenizer {
     });
     let named =
         ["eos_token", "bos_token"].map(String::from).into_iter().zip(family.special.clone());
-    Tokenizer::from_parts(&json.to_string(), Some(&family.template), named.collect()).unwrap()
+    let tokenizer =
+        Tokenizer::from_parts(&json.to_string(), Some(&family.template), named.collect());
+    match family.template.contains("<|image_pad|>") {
+        true => tokenizer.unwrap().with_qwen_pictures(32).unwrap(),
+        false => tokenizer.unwrap(),
+    }
 }
 
 /// Follows the script for as long as the answer has. After that it favours the tokens that close

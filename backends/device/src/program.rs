@@ -5,7 +5,8 @@ use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use crate::{
-    Buffers, CacheSize, DeviceError, ExpertShape, Heads, Indexer, KvShape, Op, Pages, Result, check,
+    Buffers, CacheSize, DeviceError, ExpertShape, Heads, Indexer, KvShape, Op, Pages, Result,
+    Tokens, check,
 };
 
 /// The most numbers in a recurrent state, so that a kernel can index them with 32 bits.
@@ -144,6 +145,18 @@ impl Program {
     /// The size of the output head, `(vocabulary, width)`, if the program computes logits.
     pub fn head(&self) -> Option<(usize, usize)> {
         self.needs.head
+    }
+
+    /// A copy in which all attention that is not causal sees `length` positions. It runs on the same
+    /// queues and weights, so an encoder can take inputs of many sizes.
+    pub fn attending_to(&self, length: Tokens) -> Result<Self> {
+        let mut draft = self.declared.clone();
+        for op in &mut draft.ops {
+            if let Op::Attention { length: Some(seen), .. } = op {
+                *seen = length;
+            }
+        }
+        Ok(Self { id: self.id, ..draft.build()? })
     }
 
     /// A copy in which `change` has rewritten the operations of some `sections`. The copy is

@@ -7,7 +7,7 @@ use std::{io, thread};
 use anyhow::{Result, ensure};
 use clap::builder::ArgPredicate;
 use laneway::device::StageMemory;
-use laneway::{DeviceChoice, Driver, Isa, LayerSplit, Limits, Loader, Model, Tokens};
+use laneway::{DeviceChoice, Driver, Isa, LayerSplit, Limits, Loader, Model, Rows, Tokens};
 use smol::future::FutureExt;
 
 use crate::experts::ExpertArgs;
@@ -58,6 +58,17 @@ pub struct ModelArgs {
     /// command needs, or for a server a share of the free memory]
     #[arg(long, value_name = "N")]
     kv_tokens: Option<NonZeroU32>,
+    /// The file that holds a GGUF model's encoder of pictures [default: the model's own mmproj file,
+    /// if it is in the same folder]
+    #[arg(long, value_name = "FILE")]
+    mmproj: Option<PathBuf>,
+    /// Leave out the model's encoder of pictures, to save its memory
+    #[arg(long, conflicts_with = "mmproj")]
+    text_only: bool,
+    /// The most rows that a picture becomes, for a model that takes pictures of any size. A larger
+    /// picture is scaled down [default: 4096]
+    #[arg(long, value_name = "N")]
+    picture_rows: Option<NonZeroU32>,
     #[command(flatten)]
     experts: ExpertArgs,
 }
@@ -75,6 +86,8 @@ impl ModelArgs {
             .isa(self.isa)
             .threads(self.threads)
             .exact(self.exact)
+            .mmproj(self.mmproj.clone())
+            .text_only(self.text_only)
             .on_progress(bars::loading())
     }
 
@@ -90,6 +103,7 @@ impl ModelArgs {
         let mut limits = self.experts.limits();
         limits.slots = self.slots.map(NonZeroU32::get);
         limits.batch_groups = self.batch_groups.map(NonZeroU32::get);
+        limits.picture_rows = self.picture_rows.map(|rows| Rows(rows.get()));
         limits.pool = self.kv_tokens.map(|tokens| Tokens(tokens.get()));
         limits
     }

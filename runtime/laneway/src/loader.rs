@@ -24,6 +24,8 @@ pub struct Loader {
     model: PathBuf,
     placement: Placement,
     chat_template: Option<PathBuf>,
+    mmproj: Option<PathBuf>,
+    text_only: bool,
     #[debug(skip)]
     watcher: Watcher,
 }
@@ -35,7 +37,14 @@ impl Loader {
         let model = model.as_ref().to_owned();
         let kernel_cache = dirs::cache_dir().map(|folder| folder.join("laneway/kernels"));
         let placement = Placement { kernel_cache, ..Placement::default() };
-        Self { model, placement, chat_template: None, watcher: Watcher::new(drop) }
+        Self {
+            model,
+            placement,
+            chat_template: None,
+            mmproj: None,
+            text_only: false,
+            watcher: Watcher::new(drop),
+        }
     }
 
     /// Chooses the device. The default is [`DeviceChoice::Auto`].
@@ -116,6 +125,20 @@ impl Loader {
         self
     }
 
+    /// Takes a GGUF model's encoder of pictures from this `mmproj` file. The default is a file in
+    /// the model's folder that has `mmproj` in its name and the same `general.name` as the model.
+    pub fn mmproj(mut self, path: impl Into<Option<PathBuf>>) -> Self {
+        self.mmproj = path.into();
+        self
+    }
+
+    /// Leaves out the model's encoder of pictures, which saves its memory. Pictures are then
+    /// refused.
+    pub fn text_only(mut self, text_only: bool) -> Self {
+        self.text_only = text_only;
+        self
+    }
+
     /// Calls `watcher` as files are downloaded and weights are loaded.
     pub fn on_progress(mut self, watcher: impl Fn(LoadProgress) + Send + Sync + 'static) -> Self {
         self.watcher = Watcher::new(watcher);
@@ -127,7 +150,7 @@ impl Loader {
         let template = self.chat_template.as_deref().map(TemplateFile::read).transpose()?;
         let device = self.placement.clone().open()?;
         let path = find(&self.model, Files::All, &self.watcher)?;
-        let checkpoint = Checkpoint::open(&path)?;
+        let checkpoint = self.with_encoder(Checkpoint::open(&path)?)?;
         // A template that is being replaced is not compiled, since it may be broken.
         let tokenizer = match checkpoint.vocabulary()? {
             Some(own) => {
@@ -174,7 +197,7 @@ impl Loader {
     pub fn load_weights(&self) -> Result<Weights, LoadError> {
         let device = self.placement.clone().open()?;
         let checkpoint = Checkpoint::open(find(&self.model, Files::All, &self.watcher)?)?;
-        Ok(device.load(&checkpoint, &self.watcher)?)
+        Ok(device.load(&self.with_encoder(checkpoint)?, &self.watcher)?)
     }
 
     /// Generates random weights of the model's shape from `seed`, for measuring speed. Only the
@@ -192,7 +215,16 @@ impl Loader {
     fn draw(&self, checkpoint: impl FnOnce(Config) -> Checkpoint) -> Result<Weights, LoadError> {
         let device = self.placement.clone().open()?;
         let config = Config::read(find(&self.model, Files::Config, &self.watcher)?)?;
-        Ok(device.load(&checkpoint(config), &self.watcher)?)
+        Ok(device.load(&self.with_encoder(checkpoint(config))?, &self.watcher)?)
+    }
+
+    /// Applies the settings that choose the encoder of pictures.
+    fn with_encoder(&self, checkpoint: Checkpoint) -> Result<Checkpoint, LoadError> {
+        Ok(match &self.mmproj {
+            _ if self.text_only => checkpoint.text_only(),
+            Some(path) => checkpoint.with_mmproj(path)?,
+            None => checkpoint,
+        })
     }
 }
 

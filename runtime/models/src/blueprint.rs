@@ -5,6 +5,7 @@ use laneway_device::{
 };
 
 use crate::manifest::Weight;
+use crate::vision::Rearrangement;
 
 /// All that is needed to put a decoder stage or an encoder on any device.
 #[derive(Debug)]
@@ -32,6 +33,12 @@ pub(crate) enum Destination {
     /// Two matrices. The second is the second half of the first tensor's rows, and the first has
     /// all the other rows.
     MatrixAndHalf([MatrixId; 2]),
+    /// A matrix with this many columns, made from the tensors' values one after another.
+    RearrangedMatrix(MatrixId, Rearrangement, usize),
+    /// A vector that is made in the same way.
+    RearrangedVector(VectorId, Rearrangement),
+    /// Values that stay on the host. A stage has at most one such tensor.
+    Host,
     /// Several matrices, made by dividing one tensor's columns into equal ranges.
     Columns(Vec<MatrixId>),
     /// A gate and an up matrix, from two tensors or from the two halves of one.
@@ -100,6 +107,39 @@ impl BlueprintBuilder {
         let matrix = self.matrix(tensors);
         self.load(biases, Destination::Vector(bias));
         (matrix, bias)
+    }
+
+    /// Declares a matrix of `size` that `how` makes of the values of `tensors`. If those have that
+    /// size already they need no change, and keep their type.
+    pub(crate) fn rearranged_matrix(
+        &mut self,
+        tensors: Vec<Weight>,
+        how: Rearrangement,
+        size: (usize, usize),
+    ) -> MatrixId {
+        if stacked(&tensors) == size {
+            return self.matrix(tensors);
+        }
+        let id = self.program.matrix(size);
+        self.load(tensors, Destination::RearrangedMatrix(id, how, size.1));
+        id
+    }
+
+    /// Declares a vector of `len` numbers that `how` makes of the values of `tensors`.
+    pub(crate) fn rearranged_vector(
+        &mut self,
+        tensors: Vec<Weight>,
+        how: Rearrangement,
+        len: usize,
+    ) -> VectorId {
+        let id = self.program.vector(len);
+        self.load(tensors, Destination::RearrangedVector(id, how));
+        id
+    }
+
+    /// Has the values of `tensor` kept on the host.
+    pub(crate) fn on_host(&mut self, tensor: Weight) {
+        self.load([tensor], Destination::Host);
     }
 
     /// Declares `count` matrices, each of which is an equal range of the columns of `tensor`.

@@ -27,6 +27,12 @@ pub enum ModelError {
     /// The folder has a GGUF file in place of a config.
     #[error("a GGUF model is named by its file, not its folder: {}", file.display())]
     GgufFolder { file: PathBuf },
+    /// The file that was named as the model holds only an encoder of pictures.
+    #[error("{} is an mmproj file, which holds only the encoder of pictures: name the model's own GGUF file", file.display())]
+    MmprojAsModel { file: PathBuf },
+    /// The `mmproj` file that was named can't be the model's encoder.
+    #[error("{} can't be this model's mmproj file: {cause}", file.display())]
+    UnfitMmproj { file: PathBuf, cause: String },
     /// The config's `model_type`, or a GGUF file's architecture, is not supported.
     #[error("the architecture {name} is not supported; these are: {known}")]
     UnknownArchitecture { name: String, known: String },

@@ -6,12 +6,12 @@ use std::ops::Range;
 use laneway_core::Bytes;
 use laneway_device::{Device, DeviceError, Program};
 
-use crate::backend::Reserve;
+use crate::backend::{PICTURE_ROWS, Reserve};
 use crate::decoder::Decoder;
 use crate::error::{ModelError, Result};
 use crate::host_memory::HostMemory;
 use crate::offload::Budget;
-use crate::vision::Encoder;
+use crate::vision::{Encoder, Schedule};
 use crate::{Checkpoint, Config};
 
 /// The layers of a model that one device holds, their program, and the memory that they take.
@@ -87,17 +87,17 @@ impl<'a> Placer<'a> {
         let resident = decoder(false)?;
         let program = &resident.blueprint.program;
         device.prepare(program)?;
-        let encoder = config.vision.filter(|_| layers.start == 0).map(Encoder::new).transpose()?;
-        if let Some(encoder) = &encoder {
-            device.prepare(&encoder.blueprint.program)?;
-        }
+        let encoder = config.vision.filter(|_| layers.start == 0);
+        let encoder = encoder.map(|vision| Encoder::prepare(vision, device)).transpose()?;
+        let info = device.info();
+        let for_pictures = encoder.iter().map(|it| Schedule::new(it, &info, PICTURE_ROWS).memory());
+        let reserve = Reserve::new(&info, &config.spec, layers, for_pictures.sum());
         let placement = |decoder, weights, pinned, budget| {
             let (config, is_random, layers) =
                 (config.clone(), checkpoint.is_random(), layers.clone());
             Placement { config, is_random, layers, decoder, encoder, weights, pinned, budget }
         };
 
-        let info = device.info();
         let budget = match (program.experts(), device.slots(), self.expert_memory) {
             (Some(shape), Some(slots), _) => {
                 Some(Budget::new(slots, checkpoint, layers, program, shape)?)
@@ -123,7 +123,6 @@ impl<'a> Placer<'a> {
         // Experts that are stored on the host for a card are in pinned memory, and so can't be
         // swapped out.
         let pinnable = self.host.resident;
-        let reserve = Reserve::new(&info, &config.spec, layers);
         let (least, most) = (budget.as_ref().map(Budget::least), reserve.leaves(room - rest));
 
         let can_cache = least.is_some_and(|least| least <= most);

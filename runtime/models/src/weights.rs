@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use laneway_core::Bytes;
-use laneway_device::{Device, Tensor, Weights};
+use laneway_device::{Device, Dtype, Tensor, Weights};
 
 use crate::Checkpoint;
 use crate::blueprint::{Blueprint, Destination, Load};
@@ -30,6 +30,8 @@ pub(crate) type Report<'a> = &'a mut dyn FnMut(Progress) -> Result<()>;
 pub(crate) struct StageWeights<D: Device> {
     pub(crate) decoder: Weights<D>,
     pub(crate) encoder: Option<Weights<D>>,
+    /// The encoder's table of learnt positions, if the host must stretch it to each picture.
+    pub(crate) on_host: Vec<f32>,
     /// With an expert cache, the experts of each layer that has any, in host memory.
     pub(crate) stored: Vec<D::Stored>,
     /// The n-gram table of each of the decoder's lookups.
@@ -46,13 +48,14 @@ impl<D: Device> StageWeights<D> {
         let total = checkpoint.size_of_stage(&placement.layers);
         let (progress, buffer, stored) = (Progress { done: Bytes::ZERO, total }, vec![], vec![]);
         report(progress)?;
-        let mut loader = Loader { device, checkpoint, buffer, stored, progress, report };
+        let mut loader =
+            Loader { device, checkpoint, buffer, stored, on_host: vec![], progress, report };
         let decoder = loader.load_all(&placement.decoder.blueprint)?;
         let encoder = placement.encoder.as_ref().map(|it| loader.load_all(&it.blueprint));
         let tables =
             placement.decoder.lookups.iter().map(|it| checkpoint.table(it.table).map(Arc::new));
         let (encoder, tables) = (encoder.transpose()?, tables.collect::<Result<_>>()?);
-        Ok(Self { decoder, encoder, stored: loader.stored, tables })
+        Ok(Self { decoder, encoder, on_host: loader.on_host, stored: loader.stored, tables })
     }
 }
 
@@ -62,6 +65,7 @@ struct Loader<'a, D: Device> {
     checkpoint: &'a Checkpoint,
     buffer: Vec<u8>,
     stored: Vec<D::Stored>,
+    on_host: Vec<f32>,
     progress: Progress,
     report: Report<'a>,
 }
@@ -96,6 +100,16 @@ impl<D: Device> Loader<'_, D> {
                 weights.load_matrix(device, id, &rest)?;
                 weights.load_matrix(device, half_id, &[first.slice(rows / 2..rows)])?;
             }
+            Destination::RearrangedMatrix(id, how, columns) => {
+                let values = how.apply(&Vec::from_iter(numbers()));
+                let bytes = Vec::from_iter(values.iter().flat_map(|value| value.to_le_bytes()));
+                let matrix = Tensor::new(Dtype::F32, values.len() / columns, columns, &bytes)?;
+                weights.load_matrix(device, id, &[matrix])?;
+            }
+            Destination::RearrangedVector(id, how) => {
+                weights.load_vector(device, id, &how.apply(&Vec::from_iter(numbers())))?;
+            }
+            Destination::Host => self.on_host = numbers().collect(),
             Destination::Columns(ref ids) => {
                 let (whole, count) = (tensors[0], ids.len());
                 let runs = whole.bytes().chunks(whole.bytes().len() / whole.rows() / count);

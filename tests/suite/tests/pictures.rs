@@ -136,7 +136,8 @@ fn prompts_that_rest_inside_tiles_together_keep_them_apart() {
     });
     let buffers =
         steps.iter().filter_map(|step| step.encoding.as_ref()?.hidden_buffers.first().copied());
-    assert_eq!(buffers.max(), Some(2));
+    // A tile is two blocks, so the third tile's buffers start at 4.
+    assert_eq!(buffers.max(), Some(4));
     assert_eq!(answers.into_iter().map(|it| it.0).collect::<Vec<_>>(), seeds.map(alone));
 }
 
@@ -153,11 +154,9 @@ fn more_prompts_than_carries_have_every_tile_sliced_and_change_no_bit() {
         })
     };
     let (bits, steps) = answers(cramped().slots(10), "order_by(0 - unencoded_tokens)");
-    let buffers: Vec<_> = steps
-        .iter()
-        .filter_map(|it| Some(it.encoding.as_ref()?.hidden_buffers.first().copied()))
-        .collect();
-    assert_eq!((buffers.iter().min(), buffers.iter().max()), (Some(&Some(0)), Some(&Some(7))));
+    let held = steps.iter().filter_map(|it| Some(&it.encoding.as_ref()?.hidden_buffers));
+    assert!(held.clone().all(|buffers| buffers.len() == 2));
+    assert_eq!((held.clone().flatten().min(), held.flatten().max()), (Some(&0), Some(&15)));
     assert_eq!(bits, answers(Limits::default().slots(1), "blocking").0);
 }
 

@@ -34,6 +34,10 @@ const LONG_BUFFER_SHARE: u64 = 16;
 /// cheap.
 const LEAST_ROWS: Rows = Rows(512);
 
+/// The default for [`Limits::picture_rows`], which lets a screen of 2,560 by 1,600 keep its size.
+pub(crate) const PICTURE_ROWS: Rows = Rows(4096);
+const MOST_PICTURE_ROWS: u32 = 1 << 16;
+
 /// What a [`ModelBackend`](crate::ModelBackend) makes room for. A field that is not set gets a
 /// default that suits the device.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, derive_setters::Setters)]
@@ -73,6 +77,10 @@ pub struct Limits {
     /// The most tokens in one request, prompt and answer together. The default is the model's own
     /// context length, which is also the most allowed.
     pub context: Option<Tokens>,
+    /// For a model whose encoder takes pictures of any size: the most rows that one picture becomes.
+    /// A larger picture is scaled down. The default is 4,096, or the context if that is less, and
+    /// the encoder's buffers grow in proportion.
+    pub picture_rows: Option<Rows>,
     /// The number of groups that the streams are divided into in a layer split, so that one group's
     /// step can run on one stage while another's runs on the next. The default is 1, and the most
     /// is the number of stages.
@@ -98,6 +106,12 @@ impl Limits {
     #[must_use]
     pub fn max_guesses(self, max_guesses: u32) -> Self {
         Self { max_guesses, ..self }
+    }
+
+    /// The most rows in one picture, on a back end with this `context`.
+    pub(super) fn largest_picture(&self, context: Tokens) -> Result<Rows> {
+        let rows = self.picture_rows.unwrap_or(PICTURE_ROWS).0;
+        Ok(Rows(ModelError::check_limit("picture_rows", rows, MOST_PICTURE_ROWS)?.min(context.0)))
     }
 
     pub(crate) fn stream_all_threshold(&self) -> Rows {
@@ -170,7 +184,7 @@ impl Limits {
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Reserve {
     /// The part of the reserve that doesn't depend on the free memory: the ordinary hidden buffers,
-    /// each lane's logits, the smallest KV pool and the fewest states.
+    /// the encoder's buffers, each lane's logits, the smallest KV pool and the fewest states.
     fixed: Bytes,
     /// The largest size of the long hidden buffer, which holds a whole prompt in a read by layers.
     long_buffer: Bytes,
@@ -179,10 +193,16 @@ pub(crate) struct Reserve {
 impl Reserve {
     /// The memory that must stay free for a stage of these `layers`. A device that uses host memory
     /// needs none, because pages there cost nothing until they are written.
-    pub(crate) fn new(info: &Info, spec: &ModelSpec, layers: &Range<usize>) -> Self {
+    pub(crate) fn new(
+        info: &Info,
+        spec: &ModelSpec,
+        layers: &Range<usize>,
+        encoder: Bytes,
+    ) -> Self {
         let (context, width) = (spec.context, spec.hidden_width());
         let floats = |rows: u32, width: usize| Bytes(u64::from(rows) * width as u64 * 4);
         let fixed = floats(HIDDEN_BUFFERS * default_rows(info, context, true).0, width)
+            + encoder
             + floats(2 * CARD_SLOTS, spec.vocabulary)
             + Bytes(u64::from(LEAST_POOL.min(context).0) * spec.kv_bytes(layers).0)
             + Bytes(u64::from(LEAST_STATES) * spec.state_bytes(layers).0);

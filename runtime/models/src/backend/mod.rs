@@ -21,8 +21,8 @@ use parking_lot::Mutex;
 
 use self::costs::Costs;
 pub use self::limits::Limits;
-pub(crate) use self::limits::Reserve;
 use self::limits::longest;
+pub(crate) use self::limits::{PICTURE_ROWS, Reserve};
 pub use self::memory::StageMemory;
 pub use self::pipeline::StageCounts;
 use self::pipeline::{Pipeline, StageThread};
@@ -69,7 +69,9 @@ impl ModelBackend {
             capabilities.pages = sizer.pages(&capabilities, 0)?;
         }
         let costs = Costs::new(stages, &capabilities);
-        let encoder = config.vision.map(|vision| vision::Schedule::new(vision, &stages[0].info()));
+        let (first, picture) = (&stages[0], limits.largest_picture(capabilities.context)?);
+        let encoder = first.placement().encoder.as_ref();
+        let encoder = encoder.map(|it| vision::Schedule::new(it, &first.info(), picture));
         capabilities.encoder = encoder.map(|encoder| encoder.declare(costs.encoder_unit()));
         let layers = |index: usize| stages[index].placement().layers.clone();
         let blame = |index| ModelError::on_stage(index, layers(index), stages.len());

@@ -235,11 +235,14 @@ impl<D: Device> DeviceRunner<D> {
     fn encode(&mut self, step: &Step, encoding: &Encoding) -> Result<(), DeviceError> {
         let picture = step.pieces[0].request.pictures.get(encoding.picture);
         let content = picture.and_then(|picture| picture.content.as_ref());
-        let (Some(encoder), Some(PictureContent::Tile(tile))) = (&mut self.encoder, content) else {
+        let (Some(encoder), Some(PictureContent::Tile(pixels))) = (&mut self.encoder, content)
+        else {
             return Err(DeviceError::BadArguments(format!("nothing to encode for {encoding:?}")));
         };
-        let (parts, buffer) = (encoding.parts.clone(), encoding.hidden_buffers.first().copied());
-        if let Some(rows) = encoder.run(&mut self.ring, tile, parts, buffer, step.beside)? {
+        let Encoding { rows, ref parts, ref hidden_buffers, .. } = *encoding;
+        let columns = picture.and_then(|picture| picture.columns).map_or(0, |it| it.get() as usize);
+        let tile = vision::Tile { pixels, rows, columns, hidden_buffers };
+        if let Some(rows) = encoder.run(&mut self.ring, tile, parts.clone(), step.beside)? {
             encoding.deliver(rows);
         }
         Ok(())
@@ -250,9 +253,11 @@ impl<D: Device> DeviceRunner<D> {
         let (Some(encoder), Some(declared)) = (&mut self.encoder, &capabilities.encoder) else {
             return Ok(());
         };
-        let (mut ring, tile) = (Ring::new(), vec![0; declared.tile.get()]);
+        let (mut ring, pixels, rows) = (Ring::new(), &vec![0; declared.tile.get()], declared.rows);
+        let hidden_buffers = &Vec::from_iter(0..declared.buffers_for(rows));
+        let tile = vision::Tile { pixels, rows, columns: 1, hidden_buffers };
         ring.resize(model.device(), uploads::largest(capabilities, 0, true))?;
-        encoder.run(&mut ring, &tile, 0..parts, None, beside).map(drop)
+        encoder.run(&mut ring, tile, 0..parts, beside).map(drop)
     }
 
     /// Copies each piece's hidden states to or from its rows of the step's hidden buffer.

@@ -57,7 +57,7 @@ impl<D: Device> Buffers<D> {
         let buffer = |rows| device.hidden(rows, model.config().spec.hidden_width()).map(Mutex::new);
         Ok(Self {
             index,
-            encoder: vision::Forward::new(model)?,
+            encoder: vision::Forward::new(model, capabilities.encoder.as_ref())?,
             read: lane(Lane::Read, max_rows, max_rows.min(slots).get())?,
             decode: lane(Lane::Decode, decode_rows, decode_rows.get())?,
             hidden_buffers: heights.map(buffer).collect::<Result<_, _>>()?,

@@ -10,7 +10,7 @@ use serde_json::Value;
 
 use super::stored::{Entry, StoredTensors};
 use super::weight_file::WeightFile;
-use super::{Checkpoint, Source, header};
+use super::{Checkpoint, Source, gguf, header};
 use crate::config::{CONFIG, Config};
 use crate::error::{ModelError, Result};
 use crate::json;
@@ -40,7 +40,7 @@ pub(super) fn open(folder: &Path) -> Result<Checkpoint> {
     // A user who names the folder of a GGUF file is told to name the file.
     let paths = fs::read_dir(folder).map_err(ModelError::io(folder))?.flatten().map(|it| it.path());
     if !folder.join(CONFIG).exists()
-        && let Some(file) = paths.filter(|path| Gguf::is_at(path)).min()
+        && let Some(file) = paths.filter(|path| Gguf::is_at(path) && !gguf::is_mmproj(path)).min()
     {
         return Err(ModelError::GgufFolder { file });
     }
@@ -49,6 +49,8 @@ pub(super) fn open(folder: &Path) -> Result<Checkpoint> {
     let other = config.architecture.other_stem.map(|stem| Names { stem, ..usual });
     let is_used = |names: &Names| tensors.entries.keys().any(|it| it.starts_with(&names.layer(0)));
     let names = other.filter(is_used).unwrap_or(usual);
+    // Tuning a model on text often saves it without its encoder, and with the config unchanged.
+    config.vision.take_if(|vision| !tensors.entries.keys().any(|name| vision.owns(name)));
     tensors.read_hashes(&mut config, &names)?;
     let manifest = tensors.manifest(&config, &names)?;
     Ok(Checkpoint { config, manifest, source: Source::Files { tensors, gguf: None } })

@@ -45,6 +45,9 @@ impl Checkpoint {
     /// Opens a GGUF file, or a folder with `config.json` and either `model.safetensors`, or
     /// `model.safetensors.index.json` and its shards.
     ///
+    /// A GGUF model that takes pictures gets its encoder from an `mmproj` file in the same folder,
+    /// if one has the model's `general.name`.
+    ///
     /// This reads only the files' headers, and checks every tensor's presence, shape and type. The
     /// files stay open. A file may be renamed or replaced by a rename, but after a write to a file
     /// every read of that file fails.
@@ -67,6 +70,13 @@ impl Checkpoint {
     pub fn zipf(config: Config, seed: u64) -> Self {
         let source = Source::Random { seed, zipf: config.shape().experts };
         Self { source, ..Self::random(config, seed) }
+    }
+
+    /// Leaves out the encoder of pictures, if there is one, so that it takes no memory.
+    #[must_use]
+    pub fn text_only(mut self) -> Self {
+        (self.config.vision, self.manifest.encoder) = (None, Vec::new());
+        self
     }
 
     /// The model's config.

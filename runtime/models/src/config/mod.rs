@@ -97,6 +97,12 @@ impl Config {
         self.spec.shape()
     }
 
+    /// Whether the model is of a family whose GGUF files can have an `mmproj` file. Those are the
+    /// ones that place a picture's rows by their coordinates.
+    pub(crate) fn takes_mmproj(&self) -> bool {
+        self.spec.has_coordinates()
+    }
+
     /// The model's context length: the most tokens in a prompt and its answer together.
     pub fn context(&self) -> Tokens {
         self.spec.context

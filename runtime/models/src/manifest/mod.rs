@@ -31,7 +31,7 @@ pub(crate) struct Manifest {
     /// What each of rope's frequencies is divided by, in a GGUF file that stores its rope scaling
     /// as a tensor.
     pub(crate) rope_divisors: Option<Weight>,
-    encoder: Vec<Weight>,
+    pub(crate) encoder: Vec<Weight>,
     /// The n-gram tables, each with the fewest rows that it may have. They are never loaded, so they
     /// are not among the [`weights`](Self::weights).
     pub(crate) tables: Vec<Weight>,

@@ -1,9 +1,9 @@
-//! The encoder's sizes, and the order in which it takes a tile's patches.
-
-use std::ops::Range;
+//! An encoder's sizes, from a config or from the metadata of an `mmproj` file.
 
 use laneway_device::Heads;
+use serde_json::Value;
 
+use super::names::{self, Names};
 use crate::config::{Fields, WIDEST};
 use crate::error::Result;
 
@@ -11,6 +11,12 @@ const VISION: &str = "vision_config";
 
 /// The number of colours in a pixel: red, green and blue.
 pub(super) const CHANNELS: usize = 3;
+
+/// How many frames of a video Qwen's patches span. A picture stands for each of them.
+pub(super) const FRAMES: usize = 2;
+
+/// The base of the frequencies of Qwen's rope, unless the config gives another.
+const ROPE_BASE: f32 = 1e4;
 
 // Each limit is far past any trained model, and keeps a tile's buffers within reason.
 const MOST_LAYERS: usize = 1 << 8;
@@ -20,126 +26,170 @@ const LARGEST_PATCH: usize = 1 << 7;
 const MOST_ACROSS: usize = 1 << 8;
 const LARGEST_MERGE: usize = 1 << 4;
 
-/// The sizes of an encoder, which takes square tiles and divides each into square patches.
-///
-/// The connector, the encoder's last projection, merges each square of `merge` by `merge` patches
-/// into one row. Attention doesn't depend on the order of the patches, so they are processed in
-/// *groups*: first the top left patch of every square, then the patch to the right of each of
-/// those, and so on. A row is a sum with one term from each group.
+/// The sizes of an encoder, which divides a tile into square patches. Its connector merges each
+/// square of `merge` by `merge` patches into one row.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Vision {
+    pub(super) family: Family,
+    pub(super) names: &'static Names,
     pub(super) layers: usize,
     pub(super) width: usize,
     /// The inner width of a feed-forward block.
     pub(super) inner: usize,
     pub(super) heads: Heads,
     pub(super) epsilon: f32,
-    /// The side of a tile, in pixels.
-    side: usize,
     /// The side of a patch, in pixels.
     pub(super) patch: usize,
-    merge: usize,
+    pub(super) merge: usize,
+    /// The side of the square table of learnt positions, in patches.
+    pub(super) across: usize,
     /// The width of the rows that the encoder makes, which is that of the text model's hidden
     /// states.
     pub(super) out_width: usize,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Family {
+    /// Every tile is a square of `side` pixels, and the connector is one matrix.
+    Idefics3 { side: usize },
+    /// A tile has any size, and the connector is two matrices with GELU between them.
+    Qwen { rope_base: f32 },
+}
+
 impl Vision {
     /// Reads a config's encoder, if it has one, with transformers' defaults.
     pub(crate) fn read(outer: Fields<'_>, out_width: usize) -> Result<Option<Self>> {
-        if outer.get("model_type").is_none_or(|it| it != "idefics3") || outer.get(VISION).is_none()
-        {
-            return Ok(None);
-        }
+        let read = match outer.get("model_type").and_then(Value::as_str) {
+            _ if outer.get(VISION).is_none() => return Ok(None),
+            Some("idefics3") => Self::idefics3,
+            Some("qwen3_5" | "qwen3_5_moe" | "qwen4_exp") => Self::qwen,
+            _ => return Ok(None),
+        };
         let fields = outer.within(VISION)?;
         fields.only("hidden_act", |name| name == "gelu_pytorch_tanh" || name == "gelu_new")?;
-        fields.only("num_channels", |channels| channels == CHANNELS)?;
+        read(outer, fields, out_width).map(Some)
+    }
 
+    fn idefics3(outer: Fields<'_>, fields: Fields<'_>, out_width: usize) -> Result<Self> {
+        fields.only("num_channels", |channels| channels == CHANNELS)?;
         let side = fields.size("image_size", Some(224), LARGEST_TILE)?;
         let patch = fields.size("patch_size", Some(32), LARGEST_PATCH.min(side))?;
-        let across = side / patch;
-        if across > MOST_ACROSS {
-            return Err(fields.bad("image_size", format!("at most {MOST_ACROSS} patches")));
-        }
+        let across = patches_across(fields, "image_size", side / patch)?;
         let merge = outer.size("scale_factor", Some(2), LARGEST_MERGE)?;
         if !across.is_multiple_of(merge) {
             let must_be = format!("a divisor of the {across} patches across a tile");
             return Err(outer.bad("scale_factor", must_be));
         }
-        let width = fields.size("hidden_size", Some(1152), WIDEST)?;
-        let heads = fields.size("num_attention_heads", Some(16), MOST_HEADS)?;
-        if !width.is_multiple_of(2 * heads) {
-            let must_be = format!("an even multiple of num_attention_heads, {heads}");
-            return Err(fields.bad("hidden_size", must_be));
-        }
-        Ok(Some(Self {
+        let heads = heads(fields, ["hidden_size", "num_attention_heads"], 2)?;
+        Ok(Self {
+            family: Family::Idefics3 { side },
+            names: &names::IDEFICS3,
             layers: fields.size("num_hidden_layers", Some(12), MOST_LAYERS)?,
-            width,
+            width: heads.query_width(),
             inner: fields.size("intermediate_size", Some(3072), WIDEST)?,
-            heads: Heads { query: heads, kv: heads, size: width / heads },
+            heads,
             epsilon: fields.factor("layer_norm_eps", 1e-6)?,
-            side,
             patch,
             merge,
+            across,
             out_width,
-        }))
+        })
     }
 
-    /// How many patches a tile has.
-    pub(super) fn patches(&self) -> usize {
-        (self.side / self.patch).pow(2)
+    fn qwen(_: Fields<'_>, fields: Fields<'_>, out_width: usize) -> Result<Self> {
+        fields.only("in_channels", |channels| channels == CHANNELS)?;
+        fields.only("temporal_patch_size", |frames| frames == FRAMES)?;
+        fields.only("deepstack_visual_indexes", |it| it.as_array().is_some_and(Vec::is_empty))?;
+        has_width(fields, "out_hidden_size", out_width)?;
+        let rope = fields.get("rope_parameters").map(|_| fields.within("rope_parameters"));
+        let rope = rope.transpose()?.unwrap_or(fields);
+        rope.only("rope_type", |kind| kind == "axial" || kind == "default")?;
+        let positions = fields.size("num_position_embeddings", Some(2304), MOST_ACROSS.pow(2))?;
+        if positions.isqrt().pow(2) != positions {
+            return Err(fields.bad("num_position_embeddings", "a square"));
+        }
+        let heads = heads(fields, ["hidden_size", "num_heads"], 4)?;
+        Ok(Self {
+            family: Family::Qwen { rope_base: rope.factor("rope_theta", ROPE_BASE)? },
+            names: &names::QWEN,
+            layers: fields.size("depth", Some(27), MOST_LAYERS)?,
+            width: heads.query_width(),
+            inner: fields.size("intermediate_size", Some(4304), WIDEST)?,
+            heads,
+            epsilon: 1e-6,
+            patch: fields.size("patch_size", Some(16), LARGEST_PATCH)?,
+            merge: fields.size("spatial_merge_size", Some(2), LARGEST_MERGE)?,
+            across: positions.isqrt(),
+            out_width,
+        })
     }
 
-    /// How many groups a tile's patches form. A group is the patches that have the same place in
-    /// their squares of `merge` by `merge`.
-    pub(super) fn groups(&self) -> usize {
+    /// Reads the `metadata` of an `mmproj` file, for a text model that is `out_width` wide.
+    pub(crate) fn of_mmproj(metadata: Fields<'_>, out_width: usize) -> Result<Self> {
+        const KIND: &str = "clip.projector_type";
+        if metadata.get(KIND).is_none_or(|kind| kind != "qwen3vl_merger") {
+            return Err(metadata.bad(KIND, "qwen3vl_merger"));
+        }
+        let all = |wanted: Value| {
+            move |list: &Value| list.as_array().is_some_and(|it| it.iter().all(|x| *x == wanted))
+        };
+        metadata.only("clip.use_silu", |uses| uses == false)?;
+        metadata.only("clip.vision.is_deepstack_layers", all(false.into()))?;
+        metadata.only("clip.vision.image_mean", all(0.5.into()))?;
+        metadata.only("clip.vision.image_std", all(0.5.into()))?;
+        has_width(metadata, "clip.vision.projection_dim", out_width)?;
+        let side = metadata.size("clip.vision.image_size", None, LARGEST_TILE)?;
+        let patch = metadata.size("clip.vision.patch_size", None, LARGEST_PATCH.min(side))?;
+        let keys = ["clip.vision.embedding_length", "clip.vision.attention.head_count"];
+        let heads = heads(metadata, keys, 4)?;
+        Ok(Self {
+            family: Family::Qwen { rope_base: ROPE_BASE },
+            names: &names::MMPROJ,
+            layers: metadata.size("clip.vision.block_count", None, MOST_LAYERS)?,
+            width: heads.query_width(),
+            inner: metadata.size("clip.vision.feed_forward_length", None, WIDEST)?,
+            heads,
+            epsilon: metadata.factor("clip.vision.attention.layer_norm_epsilon", 1e-6)?,
+            patch,
+            merge: metadata.size("clip.vision.spatial_merge_size", Some(2), LARGEST_MERGE)?,
+            across: patches_across(metadata, "clip.vision.image_size", side / patch)?,
+            out_width,
+        })
+    }
+
+    /// Whether a checkpoint's tensor of this `name` belongs to the encoder's transformer.
+    pub(crate) fn owns(&self, name: &str) -> bool {
+        name.starts_with(self.names.stem)
+    }
+
+    /// How many patches make one row.
+    pub(super) fn patches_per_row(&self) -> usize {
         self.merge * self.merge
-    }
-
-    /// How many rows a tile becomes. Each row takes one patch from each of the `groups`, so this is
-    /// also how many patches a group has.
-    pub(super) fn rows(&self) -> usize {
-        self.patches() / self.groups()
     }
 
     /// The size of one patch's pixels, in bytes.
     pub(super) fn patch_bytes(&self) -> usize {
         CHANNELS * self.patch * self.patch
     }
+}
 
-    /// The bytes of a tile. This includes any pixels past its last whole patch, although nothing
-    /// uses them.
-    pub(super) fn tile_bytes(&self) -> usize {
-        CHANNELS * self.side * self.side
+/// Reads the encoder's width and its number of heads, whose size must be a multiple of `step`.
+fn heads(fields: Fields<'_>, [width, count]: [&str; 2], step: usize) -> Result<Heads> {
+    let numbers = fields.size(width, Some(1152), WIDEST)?;
+    let heads = fields.size(count, Some(16), MOST_HEADS)?;
+    if !numbers.is_multiple_of(step * heads) {
+        let multiple = if step == 2 { "an even multiple of" } else { "a multiple of four times" };
+        return Err(fields.bad(width, format!("{multiple} {count}, {heads}")));
     }
+    Ok(Heads { query: heads, kv: heads, size: numbers / heads })
+}
 
-    /// The position in the tile, counted line by line, of the patch that comes `nth` in the order
-    /// of processing.
-    pub(super) fn position(&self, nth: usize) -> usize {
-        let (across, merge) = (self.side / self.patch, self.merge);
-        let (group, square, squares) = (nth / self.rows(), nth % self.rows(), across / merge);
-        let line = square / squares * merge + group / merge;
-        line * across + square % squares * merge + group % merge
-    }
+fn patches_across(fields: Fields<'_>, field: &str, across: usize) -> Result<usize> {
+    let too_many = || fields.bad(field, format!("at most {MOST_ACROSS} patches"));
+    (across <= MOST_ACROSS).then_some(across).ok_or_else(too_many)
+}
 
-    /// Replaces `out` with the pixels of a range of a `tile`'s `patches`, numbered in the order of
-    /// processing. A patch's red bytes come first, then green, then blue, which is the order of the
-    /// patch embedding's weights.
-    pub(super) fn gather(&self, tile: &[u8], patches: Range<usize>, out: &mut Vec<u8>) {
-        let (patch, across) = (self.patch, self.side / self.patch);
-        out.resize(patches.len() * self.patch_bytes(), 0);
-        for (nth, out) in patches.zip(out.chunks_mut(self.patch_bytes())) {
-            let position = self.position(nth);
-            let corner = (position / across * self.side + position % across) * patch;
-            for y in 0..patch {
-                let line = &tile[CHANNELS * (corner + y * self.side)..];
-                for x in 0..patch {
-                    let (from, to) = (CHANNELS * x, y * patch + x);
-                    out[to] = line[from];
-                    out[to + patch * patch] = line[from + 1];
-                    out[to + 2 * patch * patch] = line[from + 2];
-                }
-            }
-        }
-    }
+fn has_width(fields: Fields<'_>, field: &str, out_width: usize) -> Result<()> {
+    let mismatch = || fields.bad(field, format!("the text model's width, {out_width}"));
+    (fields.size(field, Some(3584), WIDEST)? == out_width).then_some(()).ok_or_else(mismatch)
 }

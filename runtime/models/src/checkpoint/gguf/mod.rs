@@ -1,13 +1,16 @@
 //! Opens a checkpoint that is a GGUF file.
 
 pub(crate) mod config;
+mod mmproj;
 
 use std::collections::HashSet;
+use std::fs::File;
 use std::path::{Path, PathBuf};
 
 use laneway_device::Dtype;
 use laneway_gguf::{Gguf, Header, Metadata, Tensor};
 
+pub(super) use self::mmproj::is_mmproj;
 use super::stored::{Entry, StoredTensors};
 use super::weight_file::WeightFile;
 use super::{Checkpoint, Source};
@@ -61,27 +64,47 @@ pub(super) struct GgufFile {
 
 pub(super) fn open(path: &Path) -> Result<Checkpoint> {
     let Gguf { header, shards, .. } = Gguf::open(path)?;
-    let files = shards.into_iter().map(|(path, file)| WeightFile::new(path, file));
-    let (files, config) = (files.collect::<Result<Vec<_>>>()?, config::read(&header)?);
+    mmproj::refuse_as_model(&header, path)?;
+    let (config, path) = (config::read(&header)?, shards[0].0.clone());
     let Header { metadata, tensors, .. } = header;
+    let tensors = entries(tensors, shards)?;
+    let manifest = tensors.manifest(&config, &NAMES)?;
+    refuse_unused(&tensors, manifest.weights(), config.architecture())?;
+    let source = Source::Files { tensors, gguf: Some(GgufFile { path, metadata }) };
+    let mut checkpoint = Checkpoint { config, manifest, source };
+    checkpoint.find_mmproj();
+    Ok(checkpoint)
+}
+
+/// Locates a file's `tensors` in its `shards`.
+fn entries(
+    tensors: impl IntoIterator<Item = (String, Tensor)>,
+    shards: Vec<(PathBuf, File)>,
+) -> Result<StoredTensors> {
+    let files = shards.into_iter().map(|(path, file)| WeightFile::new(path, file));
+    let files = files.collect::<Result<Vec<_>>>()?;
     let entry = |(name, tensor): (String, Tensor)| {
         let (file, offset) = (files[tensor.shard].clone(), tensor.bytes.start);
         let shape = tensor.shape.iter().map(|&size| size as usize).collect();
         (name, Entry { file, offset, encoding: tensor.encoding.into(), shape })
     };
     let entries = tensors.into_iter().map(entry).collect();
-    let tensors = StoredTensors { entries, dtypes: Dtype::ALL, drops_ones: true };
-    let manifest = tensors.manifest(&config, &NAMES)?;
+    Ok(StoredTensors { entries, dtypes: Dtype::ALL, drops_ones: true })
+}
 
-    // The converter writes only tensors that the model uses, so ignoring one would give wrong
-    // answers.
-    let used: HashSet<_> = manifest.weights().map(|weight| &weight.name).collect();
-    if let Some(name) = tensors.entries.keys().find(|name| !used.contains(name)) {
-        let cause = format!("it is no part of {} as we run it", config.architecture());
-        return Err(ModelError::UnsupportedTensor { name: name.clone(), cause });
-    }
-    let gguf = Some(GgufFile { path: files[0].path.clone(), metadata });
-    Ok(Checkpoint { config, manifest, source: Source::Files { tensors, gguf } })
+/// Fails if a file has a tensor that is not among those that `model` uses. The converter writes only
+/// tensors that the model uses, so ignoring one would give wrong answers.
+fn refuse_unused<'a>(
+    tensors: &StoredTensors,
+    used: impl Iterator<Item = &'a Weight>,
+    model: &str,
+) -> Result<()> {
+    let used: HashSet<_> = used.map(|weight| &weight.name).collect();
+    let Some(name) = tensors.entries.keys().find(|name| !used.contains(name)) else {
+        return Ok(());
+    };
+    let cause = format!("it is no part of {model} as we run it");
+    Err(ModelError::UnsupportedTensor { name: name.clone(), cause })
 }
 
 /// If `weight` is a query or key matrix whose rows the converter interleaved, reorders its `bytes`

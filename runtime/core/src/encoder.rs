@@ -35,12 +35,8 @@ pub struct Encoder {
     pub needs_columns: bool,
     /// How many patches make one row.
     pub patches_per_row: u32,
-    /// The most patches in a block.
+    /// How many patches a block has. A tile's last block may have fewer.
     pub block: u32,
-    /// The most that a block's patches times its tile's may come to. Attention's work grows with
-    /// that product, so this keeps the parts of a large tile short. A block is halved until it is
-    /// within the limit, as long as its halves are of whole rows.
-    pub most_pairs: u64,
     /// How much of the tasks' work is one unit of cost: as much as takes the time of one row of
     /// text in one layer.
     pub unit: u64,
@@ -89,7 +85,6 @@ impl Encoder {
             needs_columns: false,
             patches_per_row: 1,
             block: u32::MAX,
-            most_pairs: u64::MAX,
             unit: 1,
             hidden_buffers: 0,
             buffer_rows: rows,

@@ -40,19 +40,7 @@ struct Pass<'a> {
 
 impl<'a> TileWork<'a> {
     pub(crate) fn new(encoder: &'a Encoder, rows: Rows) -> Self {
-        let (patches, mut block) = (encoder.patches(rows), encoder.block.max(1));
-        while u64::from(block.min(patches)) * u64::from(patches) > encoder.most_pairs
-            && block.is_multiple_of(encoder.patches_per_row.saturating_mul(2))
-        {
-            block /= 2;
-        }
-        Self { encoder, rows, patches, block }
-    }
-
-    /// How many patches each block has. The last may have fewer. This divides
-    /// [`Encoder::block`](Encoder#structfield.block).
-    pub fn block(self) -> u32 {
-        self.block
+        Self { encoder, rows, patches: encoder.patches(rows), block: encoder.block.max(1) }
     }
 
     /// The indices of all the parts.

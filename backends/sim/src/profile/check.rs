@@ -96,7 +96,19 @@ fn encoder(encoder: &Encoder, file: &File) -> Result<(), String> {
     within("encoder.tile", encoder.tile, 1..=1 << 28)?;
     within("encoder.parts", encoder.parts, 1..=1 << 16)?;
     within("encoder.cost", encoder.cost, 1..=1 << 24)?;
-    within("encoder.carries", encoder.carries, 0..=64)?;
+    within("encoder.fewest_rows", encoder.fewest_rows.unwrap_or(1), 1..=encoder.rows)?;
+    within("encoder.attention", encoder.attention.unwrap_or(0.0), 0.0..=1.0)?;
+    let block = encoder.block.unwrap_or(encoder.rows);
+    within("encoder.block", block, 1..=encoder.rows)?;
+    let blocks = encoder.rows.div_ceil(block);
+    within(
+        "encoder.parts times its blocks",
+        u64::from(encoder.parts) * u64::from(blocks),
+        1..=1 << 24,
+    )?;
+    if encoder.carries > 0 {
+        within("encoder.carries", encoder.carries, blocks..=64 * blocks)?;
+    }
     within("encoder.cached_tiles", encoder.cached_tiles, 0..=1 << 12)
 }
 

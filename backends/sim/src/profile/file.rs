@@ -136,6 +136,10 @@ pub(super) struct Encoder {
     pub(super) carries: u32,
     #[serde(default)]
     pub(super) cached_tiles: u32,
+    pub(super) cached_rows: Option<u32>,
+    pub(super) fewest_rows: Option<u32>,
+    pub(super) block: Option<u32>,
+    pub(super) attention: Option<f64>,
 }
 
 #[derive(Clone, Copy, Debug, Deserialize, PartialEq, Serialize)]

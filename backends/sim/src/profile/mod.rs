@@ -3,6 +3,7 @@
 mod calibrate;
 mod check;
 mod costs;
+mod encoder;
 mod file;
 mod write;
 
@@ -12,9 +13,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use laneway_core::plan::lending::Lending;
-use laneway_core::{
-    Bytes, Capabilities, Encoder, Lookup, Pages, Recurrence, Rows, Stage, Tokens, unicode,
-};
+use laneway_core::{Bytes, Capabilities, Lookup, Pages, Recurrence, Rows, Stage, Tokens, unicode};
 use toml::{Table, Value};
 
 use self::file::File;
@@ -142,10 +141,7 @@ impl Profile {
         capabilities.recurrence =
             self.0.recurrence.map(|it| Recurrence::new(it.states, Bytes(it.size)));
         capabilities.picture_row = device.picture_row.map(Bytes);
-        capabilities.encoder = self.0.encoder.map(|it| {
-            let encoder = Encoder::even(Rows(it.rows), Bytes(it.tile), it.parts, it.cost);
-            encoder.hidden_buffers(it.carries).cached_tiles(it.cached_tiles)
-        });
+        capabilities.encoder = self.0.encoder.map(encoder::declare);
         if let Some(experts) = &self.0.experts {
             capabilities.stream_all_from = Rows(experts.stream_all_from);
         }

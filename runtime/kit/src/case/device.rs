@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use laneway_core::plan::lending::Lending;
 use laneway_core::{
-    Bytes, Capabilities, Encoder, Lanes, LinearCosts, Pages, Rows, Stage, StepId, Tokens,
+    Bytes, Capabilities, Encoder, EncoderTask, Lanes, LinearCosts, Pages, Rows, Stage, StepId,
+    Tokens,
 };
 use laneway_sim::{Experts, Mishap};
 
@@ -87,8 +88,8 @@ pub(super) fn with_memory(
     capabilities
 }
 
-/// Generates a picture encoder. Most pictures in `calls` that have more rows than its tile are cut
-/// down to one tile.
+/// Generates a picture encoder, whose tiles have one size or many. Most pictures in `calls` that
+/// have more rows than its largest tile are cut down to that.
 ///
 /// The encoder runs in parts, each of which costs no more than taking a row or two through all of
 /// the model's layers.
@@ -98,15 +99,41 @@ pub(super) fn encoder(
     layers: u32,
     calls: &mut [Call],
 ) -> Encoder {
-    let rows = Rows(input.up_to(4 * scale.unit));
+    let varies = input.one_in(2);
+    let rows = Rows(input.up_to(if varies { 12 } else { 4 } * scale.unit));
     for picture in calls.iter_mut().flat_map(|call| &mut call.request.pictures) {
         if !input.one_in(4) {
             picture.rows = picture.rows.min(rows);
         }
     }
     let tile = Bytes(input.pick([3072, 786_432, 5 << 20]));
-    let encoder = Encoder::even(rows, tile, input.up_to(8), input.up_to(2 * scale.unit * layers));
-    encoder.hidden_buffers(input.pick([8, 2, 1, 0])).cached_tiles(input.pick([4, 1, 0]))
+    let cost = input.up_to(2 * scale.unit * layers);
+    let encoder = match varies {
+        true => of_many_sizes(input, rows, tile, cost),
+        false => Encoder::even(rows, tile, input.up_to(8), cost),
+    };
+    // There are hidden buffers for some of the largest tiles, and perhaps for part of another.
+    let (tiles, each) = (input.pick([8, 2, 1, 0]), encoder.buffers_for(rows));
+    let encoder = encoder.hidden_buffers(tiles * each + input.below(each) * tiles.min(1));
+    let cached_rows = Rows(input.pick([u32::MAX, rows.0, rows.0 / 2]));
+    encoder.cached_tiles(input.pick([4, 1, 0])).cached_rows(cached_rows)
+}
+
+/// An encoder that takes its largest tile in up to four blocks and two passes, of which the second
+/// attends to the whole tile. No part costs more than `cost`.
+fn of_many_sizes(input: &mut Choices<'_>, rows: Rows, tile: Bytes, cost: u32) -> Encoder {
+    let patches_per_row = input.pick([4, 1]);
+    let block_rows = rows.0.div_ceil(input.up_to(4));
+    let (patches, block) = (u64::from(rows.0 * patches_per_row), block_rows * patches_per_row);
+    let dense = EncoderTask::new(u64::from(cost) * patches);
+    let mut second = vec![EncoderTask::new(0).per_pair(cost.into())];
+    second.extend(input.maybe(2, |_| dense));
+    Encoder::new(rows, tile, [vec![dense.takes_pixels(true)], second])
+        .fewest_rows(Rows(input.pick([1, 1, rows.0.div_ceil(2)])))
+        .patches_per_row(patches_per_row)
+        .block(block)
+        .unit(u64::from(block) * patches)
+        .buffer_rows(Rows(block_rows))
 }
 
 /// Draws step costs at which a decode step takes 5 to 30 ms, and a long read 0.5 to 0.9 s. The

@@ -1,7 +1,9 @@
 //! Formats a failing case's device, events and opinions as lines of its log.
 
 use itertools::Itertools;
-use laneway_core::{Encoding, Ending, Event, Job, Lanes, Opinion, Piece, Step, Tokens, View};
+use laneway_core::{
+    Encoder, Encoding, Ending, Event, Job, Lanes, Opinion, Piece, Step, Tokens, View,
+};
 use laneway_sim::Mishap;
 
 use crate::Case;
@@ -25,9 +27,7 @@ pub(super) fn setting(case: &Case) -> Vec<String> {
         case.experts.map(|_| "streamed experts".to_owned()),
         case.guesses.map(|how| format!("up to {} {how:?} guesses", it.max_guesses).to_lowercase()),
         it.picture_row.map(|row| format!("picture rows of {row}")),
-        it.encoder
-            .as_ref()
-            .map(|it| format!("tiles of {} in {} parts", it.rows, it.work(it.rows).whole().end)),
+        it.encoder.as_ref().map(encoder),
         it.whole_pictures.then(|| "whole pictures".to_owned()),
     ];
     let mut lines = vec![format!("The simulated device: {}.", list(traits))];
@@ -124,4 +124,14 @@ fn launch(view: &View, step: &Step) -> String {
 
 fn list(items: impl IntoIterator<Item = Option<String>>) -> String {
     items.into_iter().flatten().join(", ")
+}
+
+fn encoder(it: &Encoder) -> String {
+    let (most, parts) = (it.rows, it.work(it.rows).whole().end);
+    match it.fewest_rows {
+        fewest if fewest < most => {
+            format!("tiles of {} to {most} in up to {parts} parts", fewest.0)
+        }
+        _ => format!("tiles of {most} in {parts} parts"),
+    }
 }

@@ -12,7 +12,7 @@ use laneway_engine::{Backend, Engine};
 
 use self::trials::{Stopwatch, Timing, Trials};
 use super::costs::Seconds;
-use super::file::{Beside, Device, Encoder, File, Rates, Recurrence};
+use super::file::{Beside, Device, File, Rates, Recurrence};
 use super::{Profile, ProfileError, VERSION};
 
 /// The size of the ring slots whose allocation is timed. A model that takes pictures needs slots of
@@ -53,7 +53,12 @@ impl Profile {
             recurrence: capabilities
                 .recurrence
                 .map(|it| Recurrence { states: it.states, size: it.size.0 }),
-            encoder: encoder(&capabilities).filter(|_| seconds.row > 0.0),
+            // The encoder is described as the back end declares it, and is not timed.
+            encoder: capabilities
+                .encoder
+                .as_ref()
+                .map(super::encoder::describe)
+                .filter(|_| seconds.row > 0.0),
             seconds,
             beside,
             bytes_per_second: Rates { pinning: fit::rounded(pinning), ..Rates::default() },
@@ -91,16 +96,6 @@ fn device(capabilities: &Capabilities) -> Device {
         coordinates: capabilities.coordinates,
         lookups: capabilities.lookups.iter().map(|it| (it.layer, it.row.0)).collect(),
     }
-}
-
-/// The profile's `[encoder]`: the encoder that the back end declares, with every part given the
-/// mean cost. The encoder is not timed.
-fn encoder(capabilities: &Capabilities) -> Option<Encoder> {
-    let it = capabilities.encoder.as_ref()?;
-    let work = it.work(it.rows);
-    let (parts, carries, cached_tiles) = (work.whole().end, it.hidden_buffers, it.cached_tiles);
-    let cost = work.cost(work.whole()).div_ceil(parts.into()) as u32;
-    Some(Encoder { rows: it.rows.0, tile: it.tile.0, parts, cost, carries, cached_tiles })
 }
 
 fn unmeasured(cause: impl ToString) -> ProfileError {

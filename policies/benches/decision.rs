@@ -1,15 +1,16 @@
 //! Times the scheduler's decisions under `default`, with a full device and a long queue.
 //!
 //! No step runs: each is fenced as soon as the clock has been moved on. The benchmark exits with an
-//! error if a median is past its budget, or grows faster than n log n.
+//! error if a median is past its budget, or grows faster than n log n. It also times a model with
+//! recurrent state, which has no budget.
 
 use std::process::ExitCode;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use laneway_core::{
-    Capabilities, LinearCosts, Order, Pages, Request, Scheduler, Settings, Stage, Step, Time,
-    Token, Tokens,
+    Bytes, Capabilities, LinearCosts, Order, Pages, Recurrence, Request, Scheduler, Settings,
+    Stage, Step, Time, Token, Tokens,
 };
 
 const RUNNING: u32 = 256;
@@ -32,13 +33,14 @@ struct Load {
 
 impl Load {
     /// A scheduler with `running` streams, one in every slot, and `waiting` requests in the queue.
-    fn new(running: u32, waiting: u32) -> Self {
-        let capabilities = Capabilities::new(1 << 20, Tokens(8192))
+    fn new(running: u32, waiting: u32, is_recurrent: bool) -> Self {
+        let mut capabilities = Capabilities::new(1 << 20, Tokens(8192))
             .slots(running)
             .pages(Pages(running * 512))
             .stages([Stage::new(24)])
             .hidden_buffers(3)
             .shared_pages(true);
+        capabilities.recurrence = is_recurrent.then(|| Recurrence::new(3 * running, Bytes(1)));
         let costs = Arc::new(LinearCosts::default().row(1e-6));
         let policy = laneway_policies::load("default").expect("it is a preset");
         let scheduler = Scheduler::new(capabilities, costs, policy, Settings::default());
@@ -125,8 +127,9 @@ struct Series {
 }
 
 impl Series {
-    fn new(scale: u32) -> Self {
-        Self { load: Load::new(scale * RUNNING, scale * WAITING), times: Default::default() }
+    fn new(scale: u32, is_recurrent: bool) -> Self {
+        let load = Load::new(scale * RUNNING, scale * WAITING, is_recurrent);
+        Self { load, times: Default::default() }
     }
 
     fn round(&mut self) {
@@ -141,7 +144,8 @@ impl Series {
     /// Prints the medians and 99th percentiles, and returns the medians.
     fn report(mut self) -> Vec<Duration> {
         let view = self.load.scheduler.view();
-        println!("{} running, {} waiting", view.running().len(), view.waiting().len());
+        let states = view.states().map_or("", |_| ", with recurrent state");
+        println!("{} running, {} waiting{states}", view.running().len(), view.waiting().len());
         let series = ["decode step", "admission", "fence"].into_iter().zip(&mut self.times);
         let medians = series.map(|(name, times)| {
             times.sort();
@@ -154,9 +158,12 @@ impl Series {
 }
 
 fn main() -> ExitCode {
-    let mut both = [1, 10].map(Series::new);
+    let mut both = [1, 10].map(|scale| Series::new(scale, false));
     (0..ROUNDS).for_each(|_| both.iter_mut().for_each(Series::round));
     let [small, large] = both.map(Series::report);
+    let mut recurrent = Series::new(1, true);
+    (0..ROUNDS).for_each(|_| recurrent.round());
+    recurrent.report();
     let cases = [("decode step", DECODE_BUDGET, RUNNING), ("admission", ADMISSION_BUDGET, WAITING)];
     let mut status = ExitCode::SUCCESS;
     for (at, (name, budget, n)) in cases.into_iter().enumerate() {

@@ -116,6 +116,18 @@ impl<'a> Arguments<'a> {
         Ok(self.unnamed.take_if(|_| name.text == word).is_some())
     }
 
+    /// Fails if the unnamed first argument is just the name of one of `switches`, which are
+    /// arguments that need a value.
+    pub(super) fn refuse_bare(&self, switches: &[&str]) -> Result<(), Mistake> {
+        match self.unnamed {
+            Some(Expr { kind: Kind::Variable(name), .. }) if switches.contains(&&*name.text) => {
+                let meant = format!("did you mean `{}({}: true)`?", self.call.name.text, name.text);
+                Err(Mistake::new(name.span, format!("`{}` needs a value", name.text)).help(meant))
+            }
+            _ => Ok(()),
+        }
+    }
+
     /// The error for a rule that got too few or too many of its arguments, which says what the rule
     /// `wants`. If an unknown argument was written, the error names that instead.
     pub(super) fn misuse(&self, wants: &str, help: &str) -> Mistake {

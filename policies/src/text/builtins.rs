@@ -123,6 +123,7 @@ fn admitting(registry: Registry) -> Registry {
 fn snapshotting(registry: Registry) -> Registry {
     registry
         .rule("snapshot_at", |it| {
+            it.refuse_bare(&["prompt", "answer", "branch"])?;
             let rule = with(snapshot_at(), SnapshotAt::prompt, it.optional("prompt")?);
             let rule = with(rule, SnapshotAt::answer, it.optional("answer")?);
             let rule = with(rule, SnapshotAt::branch, it.optional("branch")?);

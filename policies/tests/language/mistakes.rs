@@ -53,6 +53,18 @@ fn unknown_names_get_the_nearest() {
 }
 
 #[test]
+fn a_rule_for_snapshots_must_say_where() {
+    assert_reports(&[
+        ("^snapshot_at", "write `snapshot_at(answer: true)`"),
+        ("snapshot_at(^answer)", "did you mean `snapshot_at(answer: true)`?"),
+        ("snapshot_at(^answers: true)", "`answer`?"),
+        ("snapshot_at(answer: ^1)", "expected a condition"),
+        ("snapshot_every(^0)", "a whole number from 1"),
+        ("no_snapshots or_else ^no_snapshots", "can never be reached"),
+    ]);
+}
+
+#[test]
 fn a_bare_word_gets_quotes_only_where_text_is_wanted() {
     assert_reports(&[
         ("batch_by(^adapter)", "did you mean `batch_by(\"adapter\")`?"),

@@ -41,6 +41,10 @@ fn a_rule_is_named_by_the_text_that_makes_it() {
         (&retain(Duration::from_secs(90)), "retain(90s)"),
         (&retain_for_tool(Duration::from_secs(90)), "retain_for_tool(90s)"),
         (&shortest_first().ageing(0.5), "shortest_first(ageing: 0.5)"),
+        (&snapshot_at().branch(false).prompt(true), "snapshot_at(prompt: true, branch: false)"),
+        (&snapshot_at().answer(true), "snapshot_at(answer: true)"),
+        (&snapshot_every(Tokens(4096)), "snapshot_every(4096)"),
+        (&no_snapshots(), "no_snapshots"),
         (&tenant_limit(2), "tenant_limit(2)"),
         (&wait_limit(TIME), "wait_limit(1.5ms)"),
     ];

@@ -100,8 +100,8 @@ pub struct States {
     pub snapshots: u32,
     /// Snapshots that some layer has yet to write.
     pub unfinished: u32,
-    /// How many of the cached snapshots an admitted request has yet to start from. These can't be
-    /// evicted.
+    /// How many of the cached snapshots an admitted request has yet to start from, in some layer.
+    /// These are not evicted.
     pub in_use: u32,
     /// How many of the cached snapshots are retained for a next turn. These are evicted last.
     pub retained: u32,
@@ -109,4 +109,6 @@ pub struct States {
     pub taken: u64,
     /// How many snapshots have ever left the prefix cache, by being evicted or replaced.
     pub dropped: u64,
+    /// How many reads have ever started from a snapshot.
+    pub hits: u64,
 }

@@ -22,6 +22,8 @@ pub(super) struct Holdings {
     requests: FxHashMap<RequestId, Holding>,
     /// How many unfinished snapshots steps in flight are writing.
     being_written: u32,
+    /// How many reads have started from a snapshot.
+    hits: u64,
 }
 
 #[derive(Debug)]
@@ -29,7 +31,8 @@ struct Holding {
     own: StateId,
     /// The snapshot that the read starts from, until the last layer has read it.
     start: Option<Snapshot>,
-    /// The end of the request's latest piece. No snapshot can be added before it.
+    /// How far the request's pieces have reached, or 0 before the first. No snapshot can be added
+    /// up to here.
     planned: Tokens,
     /// The snapshots that some layer has yet to write, the most useful first.
     unfinished: Vec<Unfinished>,
@@ -51,8 +54,8 @@ impl Holdings {
     /// Gives a request its own state. It must already be a reader of `start`, the snapshot that it
     /// starts from, if there is one. Returns false if every state is held, in use or pinned.
     ///
-    /// If no other state is left, the request takes over `start` itself. Failing that, an
-    /// unfinished snapshot that no step is writing is given up.
+    /// If no other state is left, the request takes over `start` itself. Failing that, another read
+    /// takes over its own start, or an unfinished snapshot that no step is writing is given up.
     pub(super) fn open(
         &mut self,
         pool: &mut StatePool,
@@ -61,6 +64,7 @@ impl Holdings {
     ) -> bool {
         let own = (pool.take(Worth::Kept))
             .or_else(|| Some(start.take_if(|it| pool.take_over(it.state))?.state))
+            .or_else(|| self.shed_state(pool))
             .or_else(|| self.abandon_snapshot());
         let Some(own) = own else { return false };
         let rolling = start.map(|it| it.state).filter(|&state| pool.rolls_with(state, id));
@@ -68,6 +72,16 @@ impl Holdings {
         let holding = Holding { own, start, planned, unfinished, rolling, kept, off_landmarks };
         self.requests.insert(id, holding);
         true
+    }
+
+    /// Has a read that has not begun take over the snapshot that it starts from, and returns the
+    /// state that the read then no longer needs.
+    fn shed_state(&mut self, pool: &mut StatePool) -> Option<StateId> {
+        let (id, start) = self.could_shed(pool).max()?;
+        pool.take_over(start);
+        let holding = self.of(id);
+        holding.start = None;
+        Some(std::mem::replace(&mut holding.own, start))
     }
 
     /// Takes the state of the latest request's least useful unfinished snapshot.
@@ -88,11 +102,13 @@ impl Holdings {
         }
     }
 
-    /// Has a snapshot outlast the ordinary ones for as long as a request holds its state.
-    pub(super) fn keep(&mut self, pool: &mut StatePool, id: RequestId, state: StateId) {
-        pool.keep(state, id);
-        let kept = &mut self.of(id).kept;
-        kept.extend((!kept.contains(&state)).then_some(state));
+    /// Has the snapshots at the end of a request's prompt, given in order of position, outlast the
+    /// ordinary ones for as long as the request holds its state.
+    pub(super) fn keep(&mut self, pool: &mut StatePool, id: RequestId, snapshots: Vec<StateId>) {
+        for (index, &state) in snapshots.iter().enumerate() {
+            pool.keep(state, id, if index == 0 { Worth::Kept } else { Worth::Extra });
+        }
+        self.of(id).kept = snapshots;
     }
 
     /// Sets a state aside for a snapshot at `boundary`, if there is one to spare.
@@ -118,6 +134,7 @@ impl Holdings {
     /// The states that a request's rows at `positions` use, in a step that is being launched.
     pub(super) fn launch(&mut self, id: RequestId, positions: &Range<Tokens>) -> StateAccess {
         let holding = self.of(id);
+        let is_hit = holding.planned == Tokens::ZERO && positions.start > Tokens::ZERO;
         holding.planned = holding.planned.max(positions.end);
         let from = match holding.start {
             Some(start) if start.at == positions.start => Some(start.state),
@@ -131,6 +148,7 @@ impl Holdings {
         snapshots.sort_unstable_by_key(|snapshot| snapshot.at);
         let to = holding.own;
         self.being_written += snapshots.len() as u32;
+        self.hits += u64::from(is_hit);
         StateAccess { from, to, snapshots }
     }
 
@@ -202,6 +220,21 @@ impl Holdings {
         self.being_written
     }
 
+    pub(super) fn hits(&self) -> u64 {
+        self.hits
+    }
+
+    /// The reads that could make do with one state, by taking over the snapshot that they have yet
+    /// to start from. Each comes with that snapshot's state.
+    pub(super) fn could_shed(
+        &self,
+        pool: &StatePool,
+    ) -> impl Iterator<Item = (RequestId, StateId)> {
+        let unbegun = self.requests.iter().filter(|(_, holding)| holding.planned == Tokens::ZERO);
+        let starts = unbegun.filter_map(|(&id, holding)| Some((id, holding.start?.state)));
+        starts.filter(|&(_, start)| pool.can_take_over(start))
+    }
+
     pub(super) fn own(&self, id: RequestId) -> Option<StateId> {
         Some(self.requests.get(&id)?.own)
     }
@@ -224,7 +257,11 @@ impl Holdings {
 }
 
 /// The most that a snapshot may be worth to be evicted for a new one at `landmark`. Only a branch
-/// is known to save a read, so only it may displace the snapshots of running requests' prompts.
+/// is known to save a read, so only it may leave a running request's prompt without a snapshot.
 pub(super) fn may_evict(landmark: Option<Landmark>) -> Worth {
-    if landmark == Some(Landmark::Branch) { Worth::Kept } else { Worth::Cached }
+    match landmark {
+        Some(Landmark::Branch) => Worth::Kept,
+        Some(Landmark::Prompt) => Worth::Extra,
+        Some(Landmark::Answer) | None => Worth::Cached,
+    }
 }

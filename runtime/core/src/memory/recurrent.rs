@@ -61,11 +61,9 @@ impl SequenceMemory {
     }
 
     fn keep_prompt_snapshots(&mut self, job: &Job) {
-        for at in self.prompt_ends(job) {
-            if let Some(snapshot) = self.snapshot_at(job, at) {
-                self.holdings.keep(&mut self.states, job.id, snapshot.state);
-            }
-        }
+        let found = self.prompt_ends(job).into_iter().filter_map(|at| self.snapshot_at(job, at));
+        let states = found.map(|snapshot| snapshot.state).collect();
+        self.holdings.keep(&mut self.states, job.id, states);
     }
 
     /// Publishes all of a request's full pages again, if the model has recurrent state.
@@ -110,10 +108,11 @@ impl SequenceMemory {
             retained: pool.pinned(),
             taken: pool.taken(),
             dropped: pool.taken() - u64::from(snapshots),
+            hits: self.holdings.hits(),
         })
     }
 
-    /// How many states admissions could take now.
+    /// How many states are free, or hold a snapshot that nobody is reading or writing.
     pub(crate) fn states_left(&self) -> u32 {
         let busy = self.states.in_use() + self.holdings.being_written();
         self.states.size() - self.holdings.held() - busy
@@ -130,7 +129,12 @@ impl SequenceMemory {
     /// Whether a waiting request needs a state, and none is available.
     #[inline]
     pub(crate) fn lacks_state(&self, job: &Job) -> bool {
-        self.is_recurrent() && self.states_left() == 0 && self.state_of(job).is_none()
+        self.is_recurrent() && self.states_left() == 0 && self.state_of(job).is_none() && {
+            // A read can't take over a snapshot that this request would start from too.
+            let start = self.snapshot_at(job, self.positions_in(self.reusable(job).len()));
+            let start = start.map(|snapshot| snapshot.state);
+            self.holdings.could_shed(&self.states).all(|(_, state)| Some(state) == start)
+        }
     }
 
     /// Whether a step in flight writes a snapshot, or one of `reads` has yet to start from one.

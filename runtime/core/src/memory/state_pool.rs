@@ -13,8 +13,10 @@ use crate::{RequestId, StateId};
 pub(super) enum Worth {
     /// Only the prefix cache keeps the snapshot.
     Cached,
-    /// The snapshot ends the prompt of a request that still holds its pages. However long the
-    /// answer takes, the next turn will want it.
+    /// The snapshot follows a `Kept` one of the same prompt, so it saves only a few more rows.
+    Extra,
+    /// The snapshot is the first at the end of the prompt of a request that still holds its pages.
+    /// However long the answer takes, the next turn will want it.
     Kept,
 }
 
@@ -41,7 +43,8 @@ struct Entry {
     key: Key,
     readers: u32,
     pins: u32,
-    /// The request that makes the snapshot [`Worth::Kept`].
+    worth: Worth,
+    /// The request that makes the snapshot worth more than [`Worth::Cached`].
     keeper: Option<RequestId>,
     /// The stream whose next rolling snapshot replaces this one.
     rolls_with: Option<RequestId>,
@@ -55,7 +58,7 @@ impl Entry {
     }
 
     fn place(&self, state: StateId) -> (Worth, u64, StateId) {
-        (if self.keeper.is_some() { Worth::Kept } else { Worth::Cached }, self.used, state)
+        (self.worth, self.used, state)
     }
 }
 
@@ -90,7 +93,8 @@ impl StatePool {
             return false;
         }
         self.taken += 1;
-        self.enter(state, Entry { key, readers: 0, pins: 0, keeper: None, rolls_with, used: 0 });
+        let (worth, keeper) = (Worth::Cached, None);
+        self.enter(state, Entry { key, readers: 0, pins: 0, worth, keeper, rolls_with, used: 0 });
         true
     }
 
@@ -110,7 +114,7 @@ impl StatePool {
     /// Takes a snapshot out of the cache for its only reader, unless it is pinned. Returns whether
     /// it did.
     pub(super) fn take_over(&mut self, state: StateId) -> bool {
-        let may = self.snapshots.get(&state).is_some_and(|it| it.readers == 1 && it.pins == 0);
+        let may = self.can_take_over(state);
         if may {
             self.stop_reading(state);
             self.remove(state);
@@ -138,9 +142,12 @@ impl StatePool {
         self.update(state, |entry| entry.pins -= 1);
     }
 
-    /// Makes a snapshot [`Worth::Kept`] until request `id` lets go of it, or another keeps it.
-    pub(super) fn keep(&mut self, state: StateId, id: RequestId) {
-        self.update(state, |entry| (entry.keeper, entry.rolls_with) = (Some(id), None));
+    /// Raises a snapshot to `worth`, until the last request to keep it lets go of it.
+    pub(super) fn keep(&mut self, state: StateId, id: RequestId, worth: Worth) {
+        self.update(state, |entry| {
+            (entry.worth, entry.keeper, entry.rolls_with) =
+                (entry.worth.max(worth), Some(id), None);
+        });
     }
 
     /// Records that request `id` has lost its pages. If `state` still holds a snapshot that the
@@ -148,7 +155,7 @@ impl StatePool {
     pub(super) fn let_go(&mut self, state: StateId, id: RequestId) {
         let is_its = |it: &Entry| it.keeper == Some(id) || it.rolls_with == Some(id);
         if self.snapshots.get(&state).is_some_and(is_its) {
-            self.update(state, |entry| entry.keeper = None);
+            self.update(state, |entry| (entry.worth, entry.keeper) = (Worth::Cached, None));
         }
     }
 
@@ -228,6 +235,11 @@ impl StatePool {
     /// Whether `state` holds the rolling snapshot of stream `id`.
     pub(super) fn rolls_with(&self, state: StateId, id: RequestId) -> bool {
         self.snapshots.get(&state).is_some_and(|entry| entry.rolls_with == Some(id))
+    }
+
+    /// Whether a snapshot has one reader and no pin.
+    pub(super) fn can_take_over(&self, state: StateId) -> bool {
+        self.snapshots.get(&state).is_some_and(|entry| entry.readers == 1 && entry.pins == 0)
     }
 
     /// Whether `take` would give a state.

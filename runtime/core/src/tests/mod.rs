@@ -21,5 +21,8 @@ mod rig;
 mod ring;
 mod rules;
 mod slicing;
+mod snapshots;
 mod starvation;
+mod state_model;
+mod states;
 mod values;

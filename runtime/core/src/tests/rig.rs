@@ -5,6 +5,7 @@ use std::fmt::Write;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use super::state_model::StateModel;
 use crate::*;
 
 /// A device with four slots, one layer, and `pool` positions in pages of four.
@@ -14,6 +15,11 @@ pub fn device(pool: u32) -> Capabilities {
 
 pub fn deep(layers: u32, hidden_buffers: u32) -> Capabilities {
     device(256).stages([Stage::new(layers)]).hidden_buffers(hidden_buffers)
+}
+
+/// A device with a prefix cache, two layers, two hidden buffers and `states` recurrent states.
+pub fn hybrid(states: u32) -> Capabilities {
+    deep(2, 2).shared_pages(true).recurrence(Recurrence::new(states, Bytes(1)))
 }
 
 pub fn ask(prompt: usize, answer: u32) -> Request {
@@ -69,6 +75,7 @@ impl Rig {
     pub fn with(capabilities: Capabilities, policy: Rules, settings: Settings) -> Self {
         let mut scheduler =
             Scheduler::new(capabilities, Arc::new(Costs), policy, settings).unwrap();
+        scheduler.observe(Box::new(StateModel::default()));
         let log = Arc::new(Mutex::new(Vec::new()));
         let lines = log.clone();
         scheduler.observe(Box::new(move |_: &View, event: &Event<'_>| {
@@ -98,6 +105,10 @@ impl Rig {
 
     pub fn job(&self, id: u64) -> &Job {
         self.view().job(RequestId(id)).unwrap()
+    }
+
+    pub fn states(&self) -> States {
+        self.view().states().unwrap()
     }
 
     pub fn submit<const N: usize>(&mut self, requests: [Request; N]) -> &mut Self {
@@ -135,7 +146,7 @@ impl Rig {
 
     /// Has the scheduler decide, and moves the clock to the next fence or timer. Each sampled
     /// token's id is its position.
-    fn tick(&mut self) -> bool {
+    pub fn tick(&mut self) -> bool {
         self.decide();
         let Some(now) = self.flights.iter().map(|flight| flight.0).chain(self.wake).min() else {
             return false;
@@ -147,7 +158,8 @@ impl Rig {
                 end - piece.guesses.len() as u32..=end
             });
             let tokens = drawn.map(|position| Ok(Token::new(position % 1000, 0.0)));
-            self.scheduler.fence(step.id, Ok(tokens.collect()));
+            let scores = step.scored().map(|row| Ok(Token::new(row.id, 0.0)));
+            self.scheduler.fence(step.id, Ok(tokens.chain(scores).collect()));
         }
         true
     }
@@ -168,6 +180,8 @@ impl Rig {
         let view = self.settle().view();
         assert_eq!(view.jobs().len(), 0);
         assert_eq!((view.free_slots(), view.memory().held), (view.capabilities().slots, Pages(0)));
+        let States { held, unfinished, in_use, retained, .. } = view.states().unwrap_or_default();
+        assert_eq!([held, unfinished, in_use, retained], [0; 4]);
         self
     }
 
@@ -214,7 +228,8 @@ fn describe(event: &Event<'_>) -> Option<String> {
 }
 
 /// Describes a step. `read[0..2] 3:0..16 1` is two layers of request 3's first 16 rows, with stream
-/// 1 riding along, and `decode 0+2` is stream 0 with two guesses.
+/// 1 riding along, and `decode 0+2` is stream 0 with two guesses. `@8` follows a piece that leaves
+/// a snapshot at position 8.
 fn describe_step(step: &Step) -> String {
     if let Some(Encoding { picture, parts, .. }) = &step.encoding {
         return format!("encode[{parts:?}] {}#{picture}", step.pieces[0].id.0);
@@ -230,6 +245,9 @@ fn describe_step(step: &Step) -> String {
         }
         if !piece.decodes {
             write!(line, ":{}..{}", piece.positions.start.0, piece.positions.end.0).unwrap();
+        }
+        for snapshot in piece.state.iter().flat_map(|access| &access.snapshots) {
+            write!(line, "@{}", snapshot.at.0).unwrap();
         }
     }
     line

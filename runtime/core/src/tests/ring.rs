@@ -121,3 +121,26 @@ fn a_device_lost_while_the_ring_grows_fails_everyone() {
     rig.submit([ask(1, 3), with_picture(8)]).drain();
     assert!(rig.endings.values().all(|ending| matches!(ending, Ending::Failed(_))));
 }
+
+#[test]
+fn each_stage_has_room_for_the_rows_that_its_layers_look_up_on_either_lane() {
+    let row = Bytes(1 << 20);
+    for (slots, max_rows, run) in [(1, 2, 2), (3, 2, 3), (6, 8, 4)] {
+        let device = two_stages().lookups([Lookup::new(1, row)]).coordinates(true);
+        let device = device.slots(slots).max_rows(Rows(max_rows));
+        let mut rig = Rig::new(device.clone(), reserving(TEXT));
+        rig.submit([(); 6].map(|()| ask(5, 20)));
+        assert_eq!(rig.decide().view().ring(), [TEXT, Bytes(run * row.0)]);
+        let mut largest = [Bytes::ZERO; 2];
+        while rig.tick() {
+            for (_, step) in &rig.decide().flights {
+                for (stage, largest) in largest.iter_mut().enumerate() {
+                    let uploads = plan::uploads::of(step, &device, stage);
+                    *largest = uploads.iter().map(|it| it.size(&device)).fold(*largest, Bytes::max);
+                }
+            }
+        }
+        assert!(largest[0] <= TEXT && largest[1] == Bytes(run * row.0), "{largest:?}");
+        assert_eq!(rig.reservations.len(), 1);
+    }
+}

@@ -23,6 +23,7 @@ rules! {
     rank(view: &View, job: &Job, purpose: Purpose) -> f64;
     displace(view: &View, job: &Job, holder: &Job) -> Displace;
     retain(view: &View, job: &Job) -> Duration;
+    snapshot(view: &View, job: &Job, boundary: Boundary) -> bool;
     join(view: &View, job: &Job, draft: &Draft<'_>) -> bool;
     limit(view: &View, draft: &Draft<'_>) -> Limit;
     pace(view: &View, draft: &Draft<'_>) -> Pace;
@@ -56,6 +57,15 @@ pub fn slices(millis: u64) -> Rules {
 
 pub fn sharing(how: Share) -> Rules {
     share(move |_, _| Some(how))
+}
+
+/// Takes snapshots at these landmarks and no others. `None` stands for every page boundary.
+pub fn snapshots_at(landmarks: &'static [Option<Landmark>]) -> Rules {
+    snapshot(move |_, _, boundary| Some(landmarks.contains(&boundary.landmark)))
+}
+
+pub fn snapshots_of_answers() -> Rules {
+    snapshot(|_, _, boundary| (boundary.landmark == Some(Landmark::Answer)).then_some(true))
 }
 
 pub fn urgent_first() -> Rules {

@@ -33,6 +33,7 @@ fn conditions_in_text_read_the_request_and_the_engine() {
         "pictures and not decoding and picture_bytes == 16KiB",
         "queue_length == 0 and running == 2 and streams == 1 and free_slots == 3",
         "free_pages == 8_192 - 8",
+        "not recurrent and free_states == 0 and snapshots == 0",
         "tenant == \"acme\" and conversation != \"d\" and variant == \"\"",
         "label(\"plan\") == \"pro\" and label(\"other\") == \"\"",
         "1 + max_tokens * 2 - 6 / 3 - 1 == 12 and (1 + max_tokens) * -priority == 16",

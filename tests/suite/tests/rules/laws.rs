@@ -56,6 +56,11 @@ const ORDERED: &[Twin] = &[
     ("decode_share(25%)", || decode_share(0.25).into()),
     ("gather(wait: 5ms, enough: 64)", || gather(ms(5)).enough(Tokens(64)).into()),
     ("batch_alike(ratio: 2)", || batch_alike().ratio(2.0).into()),
+    ("snapshot_at(answer: true, branch: false)", || {
+        snapshot_at().answer(true).branch(false).into()
+    }),
+    ("snapshot_every(40)", || snapshot_every(Tokens(40)).into()),
+    ("no_snapshots when pictures", || no_snapshots().when(has_pictures())),
     ("retain(2s)", || retain(ms(2000)).into()),
     ("retain(3s) when not calls_tool", || retain(ms(3000)).when(not(calls_tool()))),
     (r#"retain_for_tool(1s) when tool == "search""#, || {

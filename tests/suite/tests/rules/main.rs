@@ -13,6 +13,7 @@ mod prefixes;
 mod presets;
 mod promises;
 mod sharing;
+mod snapshots;
 mod streaming;
 mod waiting;
 

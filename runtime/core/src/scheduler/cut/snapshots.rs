@@ -8,6 +8,10 @@ use super::Context;
 use crate::view::Attempt;
 use crate::{Boundary, Job, Landmark, Piece, Tokens};
 
+/// How many of the queue's earliest requests a read is compared with, so that a long queue doesn't
+/// slow every step. A branch that is missed is found later, where the cached pages end.
+const LOOKAHEAD: usize = 256;
+
 /// The boundaries among `piece`'s rows at which the policy wants snapshots, the most useful first.
 /// A position may be listed more than once.
 pub(crate) fn wanted(cx: Context<'_>, piece: &Piece) -> Vec<Boundary> {
@@ -47,7 +51,8 @@ pub(super) fn expected(cx: Context<'_>, leader: &Job, shared_end: Tokens) -> Opt
 /// The positions at which other prompts part from `read`'s, in order: where the cached pages end,
 /// and where each request that has yet to be read stops sharing its pages.
 fn branches(Context { view, .. }: Context<'_>, read: &Job) -> Vec<Tokens> {
-    let unread = view.jobs().filter(|job| job.attempt == Attempt::Unstarted && job.id != read.id);
+    let others = view.reading().chain(view.waiting().take(LOOKAHEAD));
+    let unread = others.filter(|job| job.attempt == Attempt::Unstarted && job.id != read.id);
     let partings = unread.filter_map(|job| {
         let end = view.memory.boundary_by(read, view.memory.shared_end(read, job)?);
         (end > job.cached).then_some(end)

@@ -26,9 +26,14 @@ pub trait Backend: Send + Sync + 'static {
     /// The back end's sizes and abilities. The engine asks once.
     fn capabilities(&self) -> Capabilities;
 
-    /// Runs `step`, and resolves at its fence: when nothing touches the step's KV pages or hidden
-    /// buffer any more, even if the step failed. Returns one result for each of [`Step::sampled`],
-    /// in that order, as [`Sampler::sample_piece`](crate::Sampler::sample_piece) makes them.
+    /// Runs `step`, and resolves at its fence: when nothing touches the step's KV pages, states or
+    /// hidden buffer any more, even if the step failed. Returns one result for each of
+    /// [`Step::sampled`], in that order, as [`Sampler::sample_piece`](crate::Sampler::sample_piece)
+    /// makes them.
+    ///
+    /// A back end that declares `recurrence` follows each piece's
+    /// [`StateAccess`](laneway_core::StateAccess), in each of the step's layers. A step that fails
+    /// may leave anything in the states that it writes, but must not change any other.
     ///
     /// A back end that declares `max_guesses` also gets decode pieces with guesses. It returns one
     /// result for the piece's first row and one for each guess's row, as

@@ -2,11 +2,13 @@
 //! the two counters that are labelled with a rule's or an `expect` line's name are looked up later.
 
 mod registry;
+mod states;
 
 use laneway_core::{Bytes, Ending, Event, Failure, Lane, Observer, Step, Tokens, View};
 use metrics::{Counter, Gauge, Histogram};
 
 pub(crate) use self::registry::{Registry, SharedRecorder};
+use self::states::StateMeter;
 
 const ENDINGS: [&str; 6] = ["finished", "cancelled", "refused", "timed_out", "aborted", "failed"];
 
@@ -67,6 +69,8 @@ pub(crate) struct Meter {
     kv_usage: Gauge,
     /// The KV pages that are free, cached and held.
     pages: [Gauge; 3],
+    /// Only a model with recurrent state has these.
+    states: Option<StateMeter>,
     /// The expert slots that are lent to a read, for each stage with an expert cache.
     lent: Vec<(usize, Gauge)>,
     /// Three counters: prompt tokens found in the prefix cache, prompt tokens read, and tokens
@@ -102,6 +106,7 @@ impl Meter {
             kv_usage: it.gauge("kv_usage_ratio", "The share of the KV pool that is held", &[]),
             pages: ["free", "cached", "held"]
                 .map(|state| it.gauge("kv_pages", "Pages of the KV pool", &[("state", state)])),
+            states: capabilities.recurrence.map(|_| StateMeter::new(it)),
             lent: lent.collect(),
             tokens: ["cached", "read", "generated"].map(|kind| {
                 it.counter("tokens_total", "Tokens, by how they came", &[("kind", kind)])
@@ -132,6 +137,9 @@ impl Meter {
         self.kv_usage.set(crate::report::usage(memory));
         for (gauge, pages) in self.pages.iter().zip([memory.free, memory.cached, memory.held]) {
             gauge.set(pages.0);
+        }
+        if let (Some(meter), Some(states)) = (&mut self.states, view.states()) {
+            meter.take_stock(states);
         }
         for (stage, gauge) in &self.lent {
             gauge.set(view.in_flight().filter_map(|(step, _)| step.loans.get(*stage)).sum::<u32>());

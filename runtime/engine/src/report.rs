@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use laneway_core::{Bytes, Ejection, Event, Invariant, Memory, Observer, View};
+use laneway_core::{Bytes, Ejection, Event, Invariant, Memory, Observer, States, View};
 use parking_lot::Mutex;
 
 use crate::engine::Shared;
@@ -21,6 +21,9 @@ pub struct Report {
     pub free_slots: u32,
     /// What the KV pool's pages are used for.
     pub memory: Memory,
+    /// What the recurrent states are used for, and how many snapshots have been taken and hit. It
+    /// is `None` for a model without recurrent state.
+    pub states: Option<States>,
     /// How much of the [memory for requests](crate::Builder::request_memory) is charged.
     pub request_memory: Bytes,
     /// How often a request has lost its pages.
@@ -68,6 +71,7 @@ impl Reporter {
         let mut report = self.report.lock();
         (report.waiting, report.running) = (without_slot(view), view.running().len());
         (report.free_slots, report.memory) = (view.free_slots(), view.memory());
+        report.states = view.states();
     }
 
     /// Counts one more occurrence of `key`. Returns whether this is the first, which is the only
@@ -121,9 +125,13 @@ impl Drop for Reporter {
     /// Clears the load figures. The driver is gone, so its requests have failed and are no longer
     /// load.
     fn drop(&mut self) {
-        let Report { waiting, running, free_slots, memory, .. } = &mut *self.report.lock();
+        let Report { waiting, running, free_slots, memory, states, .. } = &mut *self.report.lock();
         if *waiting + *running > 0 {
             (*waiting, *running, *free_slots, *memory) = Default::default();
+            if let Some(States { free, held, snapshots, unfinished, in_use, retained, .. }) = states
+            {
+                (*free, *held, *snapshots, *unfinished, *in_use, *retained) = Default::default();
+            }
         }
     }
 }

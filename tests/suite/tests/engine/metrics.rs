@@ -3,7 +3,7 @@
 use futures::FutureExt;
 use futures::future::{join_all, select};
 use laneway_core::plan::lending::Lending;
-use laneway_core::{Bytes, Cut, Job, LinearCosts, Policy, Rows, Stage, StepId, View};
+use laneway_core::{Bytes, Cut, Job, LinearCosts, Policy, Recurrence, Rows, Stage, StepId, View};
 use laneway_engine::{Builder, Engine, Shutdown};
 use laneway_policies::parse;
 use laneway_sim::{Mishap, Sim};
@@ -60,6 +60,38 @@ fn gauges_follow_the_load_and_fall_when_the_driver_goes() {
     let report = engine.report();
     assert_eq!((report.waiting, report.running, report.kv_usage()), (0, 0, 0.0));
     assert_eq!((scraper.load(), scraper.endings()), ([0.0; 3], [0.0, 0.0, 0.0, 0.0, 0.0, 6.0]));
+}
+
+#[test]
+fn states_and_snapshots_are_counted_only_for_a_model_that_has_them() {
+    let sim = steady(Sim::new(small().slots(2).recurrence(Recurrence::new(4, Bytes(64)))));
+    let (scraper, builder) = Scraper::of(&sim);
+    let (engine, mut driver) = builder.build().unwrap();
+    let states = || ["free", "snapshot", "held", "unfinished"].map(|it| scraper.get("states", it));
+    let counts = || ["taken", "dropped", "hit"].map(|it| scraper.get("snapshots_total", it));
+    let mut wait = |time| drop(sim.block_on(select(sim.sleep(ms(time)).boxed(), &mut driver)));
+    assert_eq!(states(), [4.0, 0.0, 0.0, 0.0]);
+
+    let _first = engine.submit(request(0, 9, 1)).unwrap();
+    wait(5);
+    assert_eq!((states(), counts()), ([1.0, 0.0, 1.0, 2.0], [0.0; 3]));
+    wait(10);
+    assert_eq!((states(), counts()), ([2.0, 2.0, 0.0, 0.0], [2.0, 0.0, 0.0]));
+
+    // The second prompt starts from one snapshot, and the third evicts the other for its own.
+    let _later = [request(0, 5, 9), request(1, 5, 9)].map(|it| engine.submit(it).unwrap());
+    wait(15);
+    assert_eq!((states(), counts()), ([0.0, 2.0, 2.0, 0.0], [3.0, 1.0, 1.0]));
+    let report = engine.report().states.unwrap();
+    assert_eq!((report.held, report.snapshots, report.hits), (2, 2, 1));
+
+    drop(driver);
+    let report = engine.report().states.unwrap();
+    assert_eq!((states(), report.held, report.hits), ([0.0; 4], 0, 1));
+
+    let (scraper, builder) = Scraper::of(&Sim::new(small()));
+    assert_eq!(builder.build().unwrap().0.report().states, None);
+    assert!(!scraper.0.render().contains("laneway_states"));
 }
 
 #[test]

@@ -31,6 +31,10 @@ pub struct Call {
     pub stop_after: Option<Tokens>,
     /// When the request is sent.
     pub start: Start,
+    /// For a chat's [next turn](Self::continuing): leaves the earlier answer out of the history,
+    /// with this many tokens before it, as a chat template does when it rewrites that answer.
+    #[setters(generate)]
+    pub rewrites: Option<Tokens>,
     /// When the caller drops the request.
     #[setters(generate)]
     pub cancel: Option<Cue>,
@@ -105,8 +109,8 @@ impl Call {
     /// Sends `request` at the start, and takes its tokens as they come.
     pub fn new(request: Request) -> Self {
         let (start, consumer) = (Start::At(Duration::ZERO), Consumer::Prompt);
-        let (text, stop_after, cancel, yields) = Default::default();
-        Self { request, text, stop_after, start, cancel, yields, consumer, repeats: 0 }
+        let (text, stop_after, rewrites, cancel, yields) = Default::default();
+        Self { request, text, stop_after, start, rewrites, cancel, yields, consumer, repeats: 0 }
     }
 
     /// Like [`new`](Self::new), with a made-up prompt of `prompt` tokens and an answer of `answer`
@@ -164,6 +168,20 @@ impl Call {
         make_up(shared, 2 * u64::from(topic) + 1, vocabulary);
         make_up(own, 2 * nth as u64, vocabulary);
         request
+    }
+
+    /// Puts the history of a chat at the start of `request`, which is this call's. The turn `before`
+    /// it got `answer`.
+    pub(crate) fn add_history(&self, request: &mut Request, before: &Request, answer: &[TokenId]) {
+        let (kept, answer) = match self.rewrites {
+            Some(tokens) => (before.prompt.len().saturating_sub(tokens.get()), &[][..]),
+            None => (before.prompt.len(), answer),
+        };
+        let shift = Tokens::of(kept + answer.len());
+        request.pictures.iter_mut().for_each(|picture| picture.at += shift);
+        let pictures = before.pictures.iter().filter(|it| it.positions().end.get() <= kept);
+        request.pictures.splice(..0, pictures.cloned());
+        request.prompt.splice(..0, before.prompt[..kept].iter().chain(answer).copied());
     }
 }
 

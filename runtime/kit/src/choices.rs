@@ -5,7 +5,7 @@ use proptest::prelude::Rng;
 use proptest::test_runner::{RngAlgorithm, TestRng};
 
 /// How many bytes a seed is expanded to. It is enough to generate the largest case.
-const SEEDED_BYTES: usize = 1024;
+const SEEDED_BYTES: usize = 1280;
 
 /// A source of choices that consumes bytes. Once they run out, every draw gives the first option,
 /// which generators make the simplest.

@@ -73,6 +73,9 @@ pub struct Record {
     pub preemptions: u32,
     /// How often the read let another go first.
     pub gave_way: u32,
+    /// The positions at which snapshots of the request's recurrent state were taken, in order of
+    /// time.
+    pub snapshots: Vec<Tokens>,
 }
 
 /// One step.

@@ -3,9 +3,9 @@
 
 use std::time::Duration;
 
-use laneway::backend::{Lanes, Stage};
+use laneway::backend::{Lanes, Recurrence, Stage};
 use laneway::policies::{PRESETS, load, parse};
-use laneway::{Capabilities, Event, Job, Pages, Policy, Purpose, Rows, Tokens, View};
+use laneway::{Bytes, Capabilities, Event, Job, Pages, Policy, Purpose, Rows, Tokens, View};
 use laneway_testkit::{Call, Check, CheckError, Consumer, Counterexample, Cue, check};
 
 const NO_ROOM_FOR_PICTURES: &str = "read_beside(pause: 150ms)\nreserve_uploads(pictures: false)";
@@ -32,6 +32,19 @@ fn every_preset_passes_and_each_of_its_rules_has_a_say() {
         let idle = summary.changes.iter().filter(|(_, count)| *count == 0).map(|(name, _)| name);
         let is_bound = |name: &str| preset == "fair" && name.starts_with("overdue_first");
         assert_eq!(idle.filter(|name| !is_bound(name)).count(), 0, "{preset} {summary}");
+    }
+}
+
+#[test]
+fn every_preset_passes_on_hybrid_models_whose_snapshots_are_taken_hit_and_evicted() {
+    for (&preset, seed) in PRESETS.iter().zip((1000..).step_by(100)) {
+        let check = Check::new(|| load(preset).unwrap()).seed(seed).cases(64).adapt(|case| {
+            let (device, states) = (&mut case.capabilities, 1 + case.calls.len() as u32);
+            device.recurrence.get_or_insert(Recurrence::new(states, Bytes(1)));
+        });
+        let summary = check.run().unwrap();
+        let about_snapshots = summary.situations.iter().filter(|it| it.0.contains("snapshot"));
+        assert_eq!(about_snapshots.filter(|it| it.1 >= 5).count(), 3, "{preset} {summary}");
     }
 }
 

@@ -5,7 +5,7 @@ use laneway_core::{Bytes, Invariant, Rows};
 use laneway_engine::Backend;
 use laneway_sim::{Bug, Sim, run_is_full};
 
-use crate::rig::{Beside, ByLayers, machine, run, traffic};
+use crate::rig::{Beside, ByLayers, hybrid_machine, machine, repeated_traffic, run, traffic};
 
 #[test]
 fn a_sound_device_does_everything_and_breaks_nothing() {
@@ -49,13 +49,18 @@ fn steps_with_guesses_break_nothing() {
 #[test]
 fn each_bug_breaks_its_invariant_first() {
     for &bug in Bug::ALL {
-        let machine = if bug == Bug::IgnoresGuesses { guessing_machine } else { machine };
+        let (machine, traffic): (fn() -> Sim, _) = match bug {
+            Bug::IgnoresGuesses => (guessing_machine, traffic()),
+            Bug::ReservationLeavesLookupsOut => (hybrid_machine, traffic()),
+            _ if bug.breaks() == Invariant::StateIsCurrent => (hybrid_machine, repeated_traffic()),
+            _ => (machine, traffic()),
+        };
         for sim in [machine().with_bug(bug), machine().with_bug(bug).spot_checked()] {
             let run = match bug {
-                Bug::StagesOverItsLayer => run(&sim, ByLayers, &traffic()),
-                _ => run(&sim, Beside(4), &traffic()),
+                Bug::StagesOverItsLayer => run(&sim, ByLayers, &traffic),
+                _ => run(&sim, Beside(4), &traffic),
             };
-            let is_right = run.has_right_answers(&sim, &traffic());
+            let is_right = run.has_right_answers(&sim, &traffic);
             let first = sim.violations().first().and_then(|violation| violation.invariant);
             let found = first.or((!is_right).then_some(Invariant::SameAnswer));
             assert_eq!(found, Some(bug.breaks()), "{bug:?}");

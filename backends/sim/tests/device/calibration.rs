@@ -52,6 +52,16 @@ fn a_calibrated_profile_predicts_steps_that_it_never_saw() {
 }
 
 #[test]
+fn calibration_carries_over_what_a_hybrid_back_end_declares() {
+    let text = "version = 1\nseconds.row = 1e-2\nrecurrence = { states = 3, size = 4096 }\n\
+        device = { layers = [4], slots = 4, coordinates = true, lookups = [[1, 640]] }";
+    let real = Sim::from_profile(&Profile::parse(text).unwrap());
+    let fitted = Profile::parse(&calibrate(&real).unwrap().to_string()).unwrap().capabilities();
+    assert!(fitted.recurrence.is_some() && fitted.coordinates && fitted.lookups.len() == 1);
+    assert_eq!((fitted, real.violations()), (real.capabilities(), vec![]));
+}
+
+#[test]
 fn the_least_of_back_ends_can_be_calibrated() {
     let sim = Sim::new(Capabilities::new(10, Tokens(24)));
     assert_eq!(calibrate(&sim).unwrap().capabilities().context, Tokens(24));

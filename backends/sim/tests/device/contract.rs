@@ -2,11 +2,14 @@
 
 use std::sync::Arc;
 
-use laneway_core::{Bytes, Capabilities, Encoder, Fault, Lane, Lanes, PageId, Rows, SlotId, Step};
+use laneway_core::{
+    Bytes, Capabilities, Encoder, Fault, Lane, Lanes, PageId, Rows, SlotId, Snapshot, StateAccess,
+    StateId, Step, Tokens,
+};
 use laneway_engine::{Backend, Clock, Sampled, async_trait};
 use laneway_sim::Sim;
 
-use crate::rig::{Beside, machine, run_on, traffic};
+use crate::rig::{Beside, hybrid_machine, machine, run_on, traffic};
 
 type Change = fn(&Sim, &mut Step);
 
@@ -75,6 +78,39 @@ fn a_malformed_step_is_named() {
         let verdict = verdict(machine(), change);
         assert!(verdict.starts_with(name) && verdict.contains(detail), "{verdict}");
     }
+}
+
+#[test]
+fn a_malformed_access_to_state_is_named() {
+    fn access(step: &mut Step) -> &mut StateAccess {
+        step.pieces[0].state.as_mut().unwrap()
+    }
+    fn snapshots(step: &mut Step, list: &[(u32, u32)]) {
+        let snapshot = |&(at, state): &_| Snapshot { at: Tokens(at), state: StateId(state) };
+        access(step).snapshots = list.iter().map(snapshot).collect();
+    }
+    let cases: [(Change, &str); 11] = [
+        (|_, _| {}, "right: true"),
+        (|_, step| step.pieces[0].state = None, "its `state` is None"),
+        (|_, step| access(step).from = Some(StateId(0)), "starts row 0 from Some"),
+        (|_, step| access(step).from = None, "starts row 20 from None"),
+        (|_, step| access(step).to = StateId(12), "there is no StateId(12)"),
+        (|_, step| snapshots(step, &[(0, 9)]), "a snapshot at 0 in rows 0..20"),
+        (|_, step| snapshots(step, &[(21, 9)]), "a snapshot at 21 in rows 0..20"),
+        (|_, step| snapshots(step, &[(16, 9), (8, 10)]), "a snapshot at 8 in rows 16..20"),
+        (|_, step| snapshots(step, &[(8, 9), (16, 9)]), "which the piece uses otherwise"),
+        (|_, step| access(step).to = StateId(1), "state 1 is shared by request 1 and request 0"),
+        (|_, step| access(step).from.iter_mut().for_each(|it| it.0 = 11), "it holds garbage"),
+    ];
+    for (change, words) in cases {
+        let sim = hybrid_machine();
+        let verdict = judge(Tamper { capabilities: sim.capabilities(), sim, change });
+        assert!(verdict.contains(words), "{words}: {verdict}");
+    }
+    let undeclared: Change = |_, step| {
+        step.pieces[0].state = Some(StateAccess::new(None, StateId(0), Vec::new()));
+    };
+    assert!(verdict(machine(), undeclared).contains("its `state` is Some"));
 }
 
 #[test]

@@ -6,4 +6,5 @@ mod contract;
 mod mishaps;
 mod profiles;
 mod rig;
+mod states;
 mod timing;

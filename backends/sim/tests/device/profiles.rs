@@ -57,6 +57,11 @@ fn a_wrong_profile_names_the_cause() {
         ("seconds.row = 1\ndevice.layers = []", "device.layers is 0"),
         ("seconds.row = 1\ndevice.lanes = 'both'", "expected `shared` or `parallel`"),
         ("seconds.row = 1\nencoder = {rows = 1, tile = 1, parts = 1, cost = 1}", "picture_row"),
+        ("seconds.row = 1\nrecurrence.states = 0", "recurrence.states is 0"),
+        ("seconds.row = 1\nrecurrence.size = 1", "missing field `states`"),
+        ("seconds.row = 1\nrecurrence.states = 99999\ndevice.layers = [999]", "times the layers"),
+        ("seconds.row = 1\ndevice.lookups = [[32, 8]]", "a layer in device.lookups is 32"),
+        ("seconds.row = 1\ndevice.lookups = [[31, 0]]", "a size in device.lookups is 0"),
         ("seconds.row = 1\nbeside.read = 0.5", "beside.read is 0.5"),
     ];
     for (text, cause) in cases {

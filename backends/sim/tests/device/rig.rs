@@ -1,6 +1,7 @@
 //! A simulated machine with two stages, parallel lanes, expert caches and pictures, and a way to
 //! run requests on it.
 
+use std::num::NonZeroU32;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -8,8 +9,8 @@ use futures::future::join_all;
 use futures::{TryStreamExt, join};
 use laneway_core::plan::lending::Lending;
 use laneway_core::{
-    Bytes, Capabilities, Cut, Draft, Event, Job, Lanes, Limit, Pages, Picture, Policy, Request,
-    Rows, Share, Stage, Step, Time, TokenId, Tokens, View,
+    Bytes, Capabilities, Cut, Draft, Event, Job, Lanes, Limit, Lookup, Pages, Picture, Policy,
+    Recurrence, Request, Rows, Share, Stage, Step, Time, TokenId, Tokens, View,
 };
 use laneway_engine::{Backend, Engine, Error};
 use laneway_sim::{Experts, Sim};
@@ -26,6 +27,21 @@ pub fn machine() -> Sim {
         .shared_pages(true)
         .picture_row(Bytes(10_240));
     Sim::new(capabilities).with_experts(Experts::new(32, 2, Bytes(1000)).ring(4))
+}
+
+/// The same machine with a hybrid model, which has coordinates and a table on the second stage.
+pub fn hybrid_machine() -> Sim {
+    let capabilities = machine().capabilities().recurrence(Recurrence::new(12, Bytes(1000)));
+    let capabilities = capabilities.coordinates(true).lookups([Lookup::new(2, Bytes(10_240))]);
+    Sim::new(capabilities).with_experts(Experts::new(32, 2, Bytes(1000)).ring(4))
+}
+
+/// [`traffic`] with a picture that has columns, and with its long prompt sent again much later.
+pub fn repeated_traffic() -> Vec<(u64, Request)> {
+    let mut traffic = traffic();
+    traffic[2].1.pictures[0].columns = NonZeroU32::new(25);
+    traffic.push((5000, traffic[2].1.clone()));
+    traffic
 }
 
 /// Two short prompts with long answers, and 10 ms later a long prompt whose picture takes several

@@ -1,4 +1,5 @@
-//! `laneway plan`: shows how a policy would cut a prompt into chunks, and which rules decided that.
+//! `laneway plan`: shows how a policy would cut a prompt into chunks, where it would take
+//! snapshots of a hybrid model's state, and which rules decided that.
 
 mod dry_run;
 mod verdict;
@@ -9,13 +10,15 @@ use indicatif::HumanCount;
 use laneway::{Rows, Tokens, policies};
 use serde_json::json;
 
-use verdict::ChunkRun;
+use dry_run::{Machine, Plan};
+use verdict::{ChunkRun, PlannedSnapshot};
 
 const MOST_TOKENS: i64 = 1 << 24;
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   laneway plan --policy strata --tokens 20036
+  laneway plan --tokens 20036 --hybrid
   laneway plan --policy mine.lane --tokens 50000 --lendable-tokens 6000 --json")]
 pub struct Args {
     /// A preset's name or a .lane file
@@ -28,6 +31,10 @@ pub struct Args {
     /// unlimited]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
     lendable_tokens: Option<u32>,
+    /// Plan for a model with recurrent state and pages of 64 tokens, and show where snapshots of
+    /// the state are taken
+    #[arg(long)]
+    hybrid: bool,
     /// Print one JSON object
     #[arg(long)]
     json: bool,
@@ -35,16 +42,25 @@ pub struct Args {
 
 pub fn run(args: Args) -> anyhow::Result<()> {
     let policy = policies::load(&args.policy)?;
-    let runs = dry_run::read(policy, Tokens(args.tokens), args.lendable_tokens.map(Rows))?;
+    let machine = Machine { lendable: args.lendable_tokens.map(Rows), is_hybrid: args.hybrid };
+    let Plan { runs, snapshots } = dry_run::read(policy, Tokens(args.tokens), machine)?;
     let mut out = io::stdout().lock();
     if args.json {
         let chunks = runs.iter().flat_map(|it| std::iter::repeat_n(it.tokens, it.chunks));
         let chunks: Vec<_> = chunks.collect();
         let Args { policy, tokens, .. } = args;
-        let plan = json!({"policy": policy, "tokens": tokens, "chunks": chunks, "reasons": runs});
+        let mut plan =
+            json!({"policy": policy, "tokens": tokens, "chunks": chunks, "reasons": runs});
+        if args.hybrid {
+            plan["snapshots"] = json!(snapshots);
+        }
         return Ok(writeln!(out, "{plan}")?);
     }
-    Ok(print(&mut out, args.tokens, &runs)?)
+    print(&mut out, args.tokens, &runs)?;
+    if args.hybrid {
+        print_snapshots(&mut out, &snapshots)?;
+    }
+    Ok(())
 }
 
 fn print(out: &mut impl Write, tokens: u32, runs: &[ChunkRun]) -> io::Result<()> {
@@ -57,6 +73,16 @@ fn print(out: &mut impl Write, tokens: u32, runs: &[ChunkRun]) -> io::Result<()>
         for it in &run.verdicts {
             writeln!(out, "  {:9}  {:width$}  {}", it.outcome, it.advice, it.rule)?;
         }
+    }
+    Ok(())
+}
+
+fn print_snapshots(out: &mut impl Write, snapshots: &[PlannedSnapshot]) -> io::Result<()> {
+    writeln!(out, "\n{}", if snapshots.is_empty() { "No snapshots" } else { "Snapshots" })?;
+    for PlannedSnapshot { tokens, rule } in snapshots {
+        let (tokens, rule) =
+            (HumanCount((*tokens).into()), rule.as_deref().unwrap_or("the default"));
+        writeln!(out, "  after {:>10} tokens  {rule}", tokens.to_string())?;
     }
     Ok(())
 }

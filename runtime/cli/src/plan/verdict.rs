@@ -1,8 +1,9 @@
-//! Compares each rule's advice with the step that was launched, to explain the chunk's size.
+//! Compares each rule's advice with the step that was launched, to explain the chunk's size and
+//! its snapshots.
 
 use itertools::Itertools;
 use laneway::policy::{Advice, Opinion};
-use laneway::{Limit, Rows, Step, View};
+use laneway::{Limit, Rows, Step, Tokens, View};
 use serde::Serialize;
 
 /// Consecutive chunks of one size, cut for the same reasons.
@@ -19,6 +20,27 @@ pub struct Verdict {
     pub rule: String,
     pub advice: String,
     pub outcome: &'static str,
+}
+
+/// A snapshot of recurrent state after this many tokens, with the first rule that asked for it, if
+/// one did.
+#[derive(Serialize)]
+pub struct PlannedSnapshot {
+    pub tokens: u32,
+    pub rule: Option<String>,
+}
+
+impl PlannedSnapshot {
+    /// The snapshots that `step` takes.
+    pub fn of(step: &Step, opinions: &[Opinion]) -> Vec<Self> {
+        let accesses = step.pieces.iter().filter_map(|piece| piece.state.as_ref());
+        let explain = |at: Tokens| {
+            let asks =
+                |it: &&Opinion| matches!(it.advice, Advice::Snapshot(it, true) if it.at == at);
+            Self { tokens: at.0, rule: opinions.iter().find(asks).map(|it| it.rule.to_string()) }
+        };
+        accesses.flat_map(|access| &access.snapshots).map(|it| explain(it.at)).collect()
+    }
 }
 
 impl ChunkRun {

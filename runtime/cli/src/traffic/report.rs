@@ -102,6 +102,9 @@ impl Report<'_> {
         row("prompts from the cache", &|it| {
             format!("{:.1}%", 100.0 * it.cached_tokens as f64 / it.prompt_tokens.max(1) as f64)
         });
+        if self.columns.iter().any(|(_, figures)| figures.snapshots.is_some()) {
+            row("snapshots of state", &|it| it.snapshots.unwrap_or_default().to_string());
+        }
         row("whole run", &|it| time(it.seconds));
         for tenant in self.tenants() {
             let spread =

@@ -62,6 +62,25 @@ fn it_says_who_decided_and_who_was_overruled() {
 }
 
 #[test]
+fn a_hybrid_plan_has_the_same_chunks_and_says_where_snapshots_go() {
+    let words = "--tokens 20036 --hybrid";
+    assert_eq!(chunks("strata", words), json!([6912, 6912, 6212]));
+    let text = |policy| String::from_utf8(plan(policy, words).stdout).unwrap();
+    let expected = "
+Snapshots
+  after      8,192 tokens  snapshot_every(8192) at my.lane:1
+  after     16,384 tokens  snapshot_every(8192) at my.lane:1
+  after     19,968 tokens  the default
+  after     20,032 tokens  the default
+";
+    assert!(text("snapshot_every(8192)").ends_with(expected), "{}", text("snapshot_every(8192)"));
+    assert!(text("no_snapshots").ends_with("\nNo snapshots\n"));
+    let json: Value =
+        serde_json::from_slice(&plan("honor_yield", "--tokens 70 --hybrid --json").stdout).unwrap();
+    assert_eq!(json["snapshots"], json!([{"tokens": 64, "rule": null}]));
+}
+
+#[test]
 fn each_opinion_is_shown_once() {
     let stdout = String::from_utf8(plan("strata", "--tokens 100").stdout).unwrap();
     assert_eq!(stdout.matches("read_beside").count(), 1, "{stdout}");

@@ -54,6 +54,16 @@ fn the_table_has_a_column_for_each_policy_and_says_that_it_is_simulated() {
     assert!(text.contains("default: 1 not answered, the first because the prompt is empty"));
 }
 
+#[test]
+fn snapshots_are_counted_only_for_a_hybrid_model() {
+    let (tiny, words) = (folder(), "--trace trace.csv --profile hybrid");
+    // Only the prompt of 90 tokens fills a page.
+    assert_eq!(json(simulate(&tiny, &format!("{words} --json")))["snapshots"], 1);
+    let has_row =
+        |words| String::from_utf8(simulate(&tiny, words).stdout).unwrap().contains("snapshots");
+    assert!(has_row(words) && !has_row("--trace trace.csv"));
+}
+
 /// A folder with a profile of one slot, and a trace in which a more urgent request takes that slot
 /// from a stream for 30 seconds.
 fn parked() -> Tiny {

@@ -19,14 +19,19 @@ pub(super) fn calls(input: &mut Choices<'_>, scale: Scale, device: &Capabilities
         let lengths = [6, 24, 24, 160].map(|longest| longest * scale.unit);
         let mut call = call(input, lengths, [3, 12, 12, 40], scale.unit, device);
         call.start = start(input, index, calls.last());
-        if let Start::Continuing(turn, _) = call.start {
-            let conversation = &mut calls[turn].request.conversation;
-            let name = conversation.get_or_insert_with(|| format!("talk {turn}").into());
-            call.request.conversation = Some(name.clone());
-        }
+        name_conversation(&mut call, &mut calls);
         calls.push(with_habits(input, call));
     }
     calls
+}
+
+/// If `call` is the next turn of one of the `earlier` calls, gives both the same conversation.
+pub(super) fn name_conversation(call: &mut Call, earlier: &mut [Call]) {
+    if let Start::Continuing(turn, _) = call.start {
+        let conversation = &mut earlier[turn].request.conversation;
+        let name = conversation.get_or_insert_with(|| format!("talk {turn}").into());
+        call.request.conversation = Some(name.clone());
+    }
 }
 
 /// Makes most answers end before their `max_tokens`, or have no `max_tokens`, as real answers do.
@@ -156,7 +161,7 @@ fn with_habits(input: &mut Choices<'_>, mut call: Call) -> Call {
     call
 }
 
-fn cue(input: &mut Choices<'_>) -> Cue {
+pub(super) fn cue(input: &mut Choices<'_>) -> Cue {
     match input.below(3) {
         0 => Cue::Steps(input.below(4)),
         1 => Cue::Tokens(input.up_to(4)),

@@ -50,9 +50,9 @@ pub(super) fn capabilities(input: &mut Choices<'_>, scale: Scale) -> Capabilitie
     capabilities
 }
 
-/// Draws the size in bytes of one row of a picture's embeddings. It is a real model's size, a size
-/// at which the number of rows per upload changes, or an arbitrary one.
-fn row_width(input: &mut Choices<'_>) -> u32 {
+/// Draws the size in bytes of one row of a picture's embeddings or of a table. It is a real model's
+/// size, a size at which the number of rows per upload changes, or an arbitrary one.
+pub(super) fn row_width(input: &mut Choices<'_>) -> u32 {
     match input.below(3) {
         0 => input.pick([10_240, 4, 2304, 65_536]),
         1 => (4 << 20) / input.up_to(8) + input.below(3) - 1,

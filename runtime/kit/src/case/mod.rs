@@ -3,6 +3,7 @@
 mod callers;
 mod device;
 mod guesses;
+mod hybrid;
 mod marks;
 mod shrink;
 mod stretch;
@@ -114,6 +115,14 @@ impl Case {
         }
         if !scale.is_overload {
             callers::add_tools_and_scores(input, &mut case.calls);
+        }
+        // A hybrid model's streams never guess, so few cases with guesses are spent on one.
+        if input.one_in(if case.guesses.is_some() { 8 } else { 3 }) {
+            hybrid::add_states(input, &mut case, 1);
+            if !scale.is_overload {
+                hybrid::add_relatives(input, scale, &mut case);
+            }
+            hybrid::add_uploads(input, &mut case);
         }
         case
     }

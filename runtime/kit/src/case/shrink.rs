@@ -6,8 +6,8 @@ use itertools::iproduct;
 use laneway_core::{Lanes, Pages, Request, Rows, Sampling, Tokens};
 use proptest::strategy::ValueTree;
 
-use super::Case;
 use super::stretch::scale_costs;
+use super::{Case, hybrid};
 use crate::{Call, Consumer, Cue, Start, Text};
 
 /// One way to simplify a case. No edit undoes another, so shrinking always ends.
@@ -111,6 +111,13 @@ const DEVICE: &[fn(&mut Case)] = &[
     |case| case.reload = None,
     |case| case.experts = None,
     |case| (case.guesses, case.capabilities.max_guesses) = (None, 0),
+    |case| case.capabilities.recurrence = None,
+    |case| {
+        let (roomy, device) = (hybrid::roomy(case.capabilities.slots), &mut case.capabilities);
+        device.recurrence.iter_mut().for_each(|it| it.states = it.states.max(roomy));
+    },
+    |case| case.capabilities.coordinates = false,
+    |case| _ = case.capabilities.lookups.pop(),
     |case| case.buffer = 256,
     |case| case.capabilities.batch_groups = 1,
     // This edit merges all stages into one. The next cuts that stage to one layer, and scales its
@@ -124,6 +131,7 @@ const DEVICE: &[fn(&mut Case)] = &[
         if let [stage] = &mut case.capabilities.stages[..] {
             let layers = f64::from(std::mem::replace(&mut stage.layers, 1));
             scale_costs(&mut case.costs, layers);
+            case.capabilities.lookups.iter_mut().for_each(|lookup| lookup.layer = 0);
         }
     },
     |case| case.capabilities.stages.iter_mut().for_each(|stage| stage.lending = None),
@@ -148,6 +156,7 @@ const DEVICE: &[fn(&mut Case)] = &[
 const CALL: &[fn(&mut Call)] = &[
     |call| call.cancel = None,
     |call| call.yields = None,
+    |call| call.rewrites = None,
     |call| call.consumer = Consumer::Prompt,
     |call| call.repeats = 0,
     |call| call.request.max_tokens = call.stop_after.take().or(call.request.max_tokens),

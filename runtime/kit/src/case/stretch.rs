@@ -12,7 +12,7 @@ use laneway_core::{
     Tokens,
 };
 
-use super::{Case, Scale, callers, device};
+use super::{Case, Scale, callers, device, hybrid};
 use crate::choices::Choices;
 use crate::{Call, Consumer, Cue, Start};
 
@@ -119,6 +119,11 @@ impl Stretch {
         case.is_quick &= self.largest([Answer]) <= 40
             && self.values.keys().all(|&it| is_of_a_request(it) && it != Unencoded);
         callers::hide_lengths(input, &mut case.calls);
+        if input.one_in(3) {
+            // A case that must fill its slots needs a state for each.
+            let fewest = self.count(Slots).map_or(1, |_| case.capabilities.slots);
+            hybrid::add_states(input, &mut case, fewest);
+        }
         case
     }
 

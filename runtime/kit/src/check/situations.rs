@@ -4,6 +4,7 @@
 use std::sync::Arc;
 
 use laneway_core::{Ending, Event, Failure, Lane, Refusal, Step, Threshold, Tokens, View};
+use parking_lot::Mutex;
 
 use super::Summary;
 use super::comparisons::Comparisons;
@@ -41,6 +42,17 @@ const BUILT_IN: &[BuiltIn] = &[
         "a prefix is cached",
         |_, event| matches!(event, Event::Started(job) if job.cached > Tokens::ZERO),
     ),
+    ("a snapshot of state is taken", |_, event| matches!(event, Event::SnapshotTaken { .. })),
+    ("a read starts from a snapshot", |view, event| {
+        matches!(event, Event::Started(job) if job.cached > Tokens::ZERO) && view.states().is_some()
+    }),
+    ("a slot is free, and no state is", |view, event| {
+        let is_short = || view.states().is_some() && view.free_states() == 0;
+        matches!(event, Event::Decided { .. })
+            && view.waiting().len() > 0
+            && view.free_slots() > 0
+            && is_short()
+    }),
     ("a request is preempted", |_, event| matches!(event, Event::Preempted(_))),
     (
         "an answer calls a tool",
@@ -56,6 +68,21 @@ const BUILT_IN: &[BuiltIn] = &[
         matches!(event, Event::Ended { ending: Ending::Failed(Failure::Backend(_)), .. })
     }),
 ];
+
+/// The built-in situation in which a request is admitted with a state that held a snapshot. Unlike
+/// the others, it must remember earlier events.
+fn eviction() -> Situation {
+    let earlier = Mutex::new(Vec::new());
+    let occurs = move |view: &View, event: &Event<'_>| match *event {
+        Event::Admitted(job) => view.state_of(job).is_some_and(|it| earlier.lock().contains(&it)),
+        Event::Arrived(_) | Event::SnapshotTaken { .. } | Event::Decided { .. } => {
+            *earlier.lock() = view.snapshots().collect();
+            false
+        }
+        _ => false,
+    };
+    ("a snapshot is evicted".into(), Arc::new(occurs))
+}
 
 fn read<'a>(event: &Event<'a>) -> Option<&'a Step> {
     match *event {
@@ -75,7 +102,7 @@ pub(super) struct Coverage {
 impl Coverage {
     pub(super) fn new(required: &[Situation], rules: Vec<Arc<str>>, tests: Vec<Threshold>) -> Self {
         let boxed = |&(name, occurs): &BuiltIn| -> Situation { (name.into(), Arc::new(occurs)) };
-        let all = BUILT_IN.iter().map(boxed).chain(required.iter().cloned());
+        let all = BUILT_IN.iter().map(boxed).chain([eviction()]).chain(required.iter().cloned());
         let (counts, situations) = all.map(|(name, occurs)| ((name, 0), (occurs, false))).unzip();
         let opinions = rules.into_iter().map(|name| (name, 0)).collect();
         let summary = Summary { opinions, situations: counts, ..Summary::default() };
@@ -88,7 +115,7 @@ impl Coverage {
             self.summary.opinions.get_mut(opinion.index).into_iter().for_each(|it| it.1 += 1);
             // Events that carry a rule's opinion are frequent, and no built-in situation depends on
             // them, so test only the situations that the user added.
-            situations = &mut situations[BUILT_IN.len()..];
+            situations = &mut situations[BUILT_IN.len() + 1..];
         }
         for (occurs, has_arisen) in situations {
             *has_arisen = *has_arisen || occurs(view, event);

@@ -15,6 +15,7 @@ pub(super) fn setting(case: &Case) -> Vec<String> {
     let traits = [
         Some(format!("slots {}", it.slots)),
         Some(format!("{} of {}", it.pages, it.page_size)),
+        it.recurrence.map(|it| format!("recurrent states {}", it.states)),
         Some(format!("chunks up to {}", it.largest_chunk())),
         Some(format!("layers {}", it.stages.iter().map(|stage| stage.layers).format("+"))),
         (it.batch_groups > 1).then(|| format!("batch groups {}", it.batch_groups)),
@@ -29,7 +30,13 @@ pub(super) fn setting(case: &Case) -> Vec<String> {
         it.picture_row.map(|row| format!("picture rows of {row}")),
         it.encoder.as_ref().map(encoder),
         it.whole_pictures.then(|| "whole pictures".to_owned()),
+        it.coordinates.then(|| "coordinates".to_owned()),
     ];
+    let tables = it
+        .lookups
+        .iter()
+        .map(|it| Some(format!("table rows of {} for layer {}", it.row, it.layer)));
+    let traits = traits.into_iter().chain(tables);
     let mut lines = vec![format!("The simulated device: {}.", list(traits))];
     lines.extend(case.bug.map(|bug| format!("It has the bug {bug:?}.")));
     lines.extend(case.mishaps.iter().map(|mishap| match mishap {
@@ -110,16 +117,28 @@ fn launch(view: &View, step: &Step) -> String {
         return list([Some(format!("{id} encodes parts {parts:?} of picture {picture}")), beside]);
     }
     let (streams, reads): (Vec<&Piece>, _) = step.pieces.iter().partition(|piece| piece.decodes);
-    let reads = reads.iter().map(|Piece { id, positions, .. }| {
-        Some(format!("{id} reads rows {}..{}", positions.start.0, positions.end.0))
+    let reads = reads.iter().map(|piece @ Piece { id, positions, .. }| {
+        Some(format!("{id} reads rows {}..{}{}", positions.start.0, positions.end.0, states(piece)))
     });
-    let streams = streams.iter().map(|Piece { id, guesses, .. }| match guesses.len() {
-        0 => Some(format!("{id} decodes")),
+    let streams = streams.iter().map(|piece @ Piece { id, guesses, .. }| match guesses.len() {
+        0 => Some(format!("{id} decodes{}", states(piece))),
         count => Some(format!("{id} decodes with {count} guessed")),
     });
     let is_partial = step.layers.len() < view.capabilities().layers() as usize;
     let layers = is_partial.then(|| format!("in layers {:?}", step.layers));
     list(reads.chain(streams).chain([layers, beside]))
+}
+
+/// Says which recurrent states `piece` uses, in words that follow its verb.
+fn states(piece: &Piece) -> String {
+    let Some(access) = &piece.state else { return String::new() };
+    let mut words = match access.from.filter(|&from| from != access.to) {
+        Some(from) => format!(" from state {} into state {}", from.0, access.to.0),
+        None => format!(" in state {}", access.to.0),
+    };
+    let snapshots = access.snapshots.iter();
+    words.extend(snapshots.map(|it| format!(" (snapshot at {} to state {})", it.at.0, it.state.0)));
+    words
 }
 
 fn list(items: impl IntoIterator<Item = Option<String>>) -> String {

@@ -21,8 +21,8 @@ pub(super) struct Arrangement {
     /// What the back end needs for this way of scheduling: a test that its capabilities must pass,
     /// a number of slots, and the number of probes (test requests) that its pages must hold.
     needs: (fn(&Capabilities) -> bool, u32, u32),
-    /// Whether the engine is given only the slots and pages in `needs`, so that requests compete
-    /// for them.
+    /// Whether the engine is given only the slots and pages in `needs`, and a recurrent state for
+    /// each of those probes, so that requests compete for them.
     is_tight: bool,
     cutter: Cutter,
     traffic: Traffic,
@@ -49,9 +49,9 @@ enum Traffic {
     BesideFailure,
 }
 
-const WHOLE: Cutter = Cutter { rows: Rows::MAX, layers: None, share: Share::Blocking };
+pub(super) const WHOLE: Cutter = Cutter { rows: Rows::MAX, layers: None, share: Share::Blocking };
 /// Chunks of five rows, so that cuts fall inside pages and inside kernels' tiles.
-const CHUNKS: Cutter = Cutter { rows: Rows(5), ..WHOLE };
+pub(super) const CHUNKS: Cutter = Cutter { rows: Rows(5), ..WHOLE };
 
 const PLAIN: Arrangement = Arrangement {
     name: "in_turn",
@@ -106,7 +106,8 @@ pub(super) const ARRANGEMENTS: [Arrangement; 11] = [
     },
     Arrangement {
         name: "cached",
-        needs: (|it| it.shared_pages, 1, 1),
+        // With few states, the probes' own would displace the snapshots that a hit needs.
+        needs: (|it| it.shared_pages && states(it) >= 2 * Probes::COUNT, 1, 1),
         traffic: Traffic::Sharing,
         situation: |event| matches!(event, Event::Started(job) if job.cached > Tokens::ZERO),
         ..PLAIN
@@ -141,11 +142,17 @@ fn launches(event: &Event<'_>, kind: fn(&Step) -> bool) -> bool {
     matches!(event, Event::Launched { step, .. } if kind(step))
 }
 
+/// How many requests and snapshots the back end's recurrent states allow at once.
+fn states(capabilities: &Capabilities) -> u32 {
+    capabilities.recurrence.map_or(u32::MAX, |it| it.states)
+}
+
 impl Arrangement {
     pub(super) fn suits(&self, capabilities: &Capabilities, probes: &Probes) -> bool {
-        let (is_able, slots, _) = self.needs;
+        let (is_able, slots, holders) = self.needs;
         is_able(capabilities)
             && capabilities.slots >= slots
+            && states(capabilities) >= holders
             && capabilities.pages >= self.pool(probes)
     }
 
@@ -153,6 +160,7 @@ impl Arrangement {
         if self.is_tight {
             (harness.capabilities.slots, harness.capabilities.pages) =
                 (self.needs.1, self.pool(probes));
+            harness.capabilities.recurrence.iter_mut().for_each(|it| it.states = self.needs.2);
         }
         harness.situation = self.situation;
         harness.run(self.cutter.into(), async |engine| self.traffic.send(engine, probes).await)
@@ -219,10 +227,10 @@ async fn cancel_twice(engine: &Engine, request: &Request) -> Result<(), Error> {
 
 /// A policy that cuts every read alike, and lets a request of higher priority evict one of lower.
 #[derive(Clone, Copy, Debug)]
-struct Cutter {
-    rows: Rows,
-    layers: Option<u32>,
-    share: Share,
+pub(super) struct Cutter {
+    pub(super) rows: Rows,
+    pub(super) layers: Option<u32>,
+    pub(super) share: Share,
 }
 
 impl Policy for Cutter {

@@ -4,8 +4,9 @@
 //! cached, parked and preempted, as far as its [`Capabilities`](laneway_core::Capabilities) allow.
 //! A logits hook forces each request's answer and records every row of logits, which must be the
 //! same each time. It must sample as the [`Sampler`] does, under a request's constraint too. A back
-//! end that declares both `max_guesses` and `same_answer` is also run with guesses. Pictures are
-//! not covered.
+//! end that declares both `max_guesses` and `same_answer` is also run with guesses. One that
+//! declares recurrence gets states that other requests have used, and must take and restore
+//! snapshots. Pictures are not covered.
 //!
 //! ```
 //! use laneway_core::{TokenId, Tokens};
@@ -25,6 +26,7 @@ mod arrangement;
 mod constraint;
 mod harness;
 mod probe;
+mod snapshots;
 
 use std::time::Duration;
 
@@ -91,10 +93,15 @@ impl<'a> Suite<'a> {
             logits.and_then(|logits| probes.compare(&logits, &alone)).map_err(named(it.name))?;
             passed.push(it.name);
         }
+        if snapshots::suits(&capabilities, &probes) {
+            snapshots::check(|| self.harness(), &probes).map_err(named("snapshots"))?;
+            passed.push("snapshots");
+        }
         constraint::check(self.harness(), &probes).map_err(named("constrained"))?;
         passed.push("constrained");
         // A step reserves one row for each slot, so guesses are possible only if it has more rows.
-        if capabilities.decode_rows() > Rows(capabilities.slots) && capabilities.same_answer {
+        let has_rows = capabilities.decode_rows() > Rows(capabilities.slots);
+        if has_rows && capabilities.same_answer && capabilities.recurrence.is_none() {
             self.guessed(&probes, capabilities.vocabulary).map_err(named("guessed"))?;
             passed.push("guessed");
         }

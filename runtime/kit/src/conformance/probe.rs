@@ -25,7 +25,7 @@ pub(super) struct Probes {
     vocabulary: u32,
     /// A length that is a whole number of pages. All prompts share their first `unit` tokens, and
     /// are just under two units long.
-    unit: Tokens,
+    pub(super) unit: Tokens,
     tolerance: f32,
     /// The most KV pages that one of the test requests takes.
     pub(super) pages: Pages,
@@ -57,10 +57,23 @@ impl Probes {
         Request::new(prompt).max_tokens(ANSWER).cache_salt(index.to_string())
     }
 
+    /// A request whose prompt is that of the probe with this `index`, and the start of its forced
+    /// answer. It is just over two units long.
+    pub(super) fn next_turn(&self, index: u32) -> Request {
+        let mut request = self.request(index);
+        let said = self.forced(&request).into_iter().take(3 + index as usize);
+        request.prompt.extend(said);
+        request.max_tokens(Tokens(4))
+    }
+
+    fn forced(&self, request: &Request) -> Vec<TokenId> {
+        self.ids(!u64::from(request.prompt_len().0), ANSWER)
+    }
+
     /// Submits `request` with a logits hook that forces its answer. The forced tokens depend only
     /// on the prompt's length.
     pub(super) fn start(&self, engine: &Engine, request: Request) -> Result<Probe, Error> {
-        let forced = self.ids(!u64::from(request.prompt_len().0), ANSWER);
+        let forced = self.forced(&request);
         Probe::submit(engine, request, forced)
     }
 

@@ -146,12 +146,16 @@ impl Observer for Meter {
             Event::Arrived(_) => {
                 counts.figures.requests += 1;
                 counts.first_arrival.get_or_insert(now);
+                if view.capabilities().recurrence.is_some() {
+                    counts.figures.snapshots.get_or_insert(0);
+                }
             }
             Event::Stepped { step, .. } => {
                 for job in step.sampled().filter_map(|piece| view.job(piece.id)) {
                     counts.token(job, now);
                 }
             }
+            Event::SnapshotTaken { .. } => *counts.figures.snapshots.get_or_insert(0) += 1,
             Event::Preempted(_) => counts.figures.preemptions += 1,
             Event::Ended { job, ending, .. } => {
                 if let Ending::Finished(_) = ending {

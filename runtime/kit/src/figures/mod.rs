@@ -51,6 +51,9 @@ pub struct Figures {
     pub output_tokens: u64,
     /// How many times a request lost its KV pages.
     pub preemptions: u64,
+    /// How many snapshots of recurrent state were taken, or `None` if the model has no such state.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub snapshots: Option<u64>,
     /// Figures for each tenant, limited to the first 64 tenants that got a token.
     pub tenants: BTreeMap<String, TenantFigures>,
     /// The count of each kind of refusal and failure, keyed by the message of its first occurrence.

@@ -6,14 +6,14 @@ use std::panic::resume_unwind;
 use std::time::Duration;
 
 use laneway_core::{
-    Admit, Bytes, Capabilities, Compose, Cut, Displace, Draft, Event, Job, Limit, Occasion, Pace,
-    Pause, Policy, Purpose, Question, Rows, Rules, Share, Time, View,
+    Admit, Boundary, Bytes, Capabilities, Compose, Cut, Displace, Draft, Event, Job, Limit,
+    Occasion, Pace, Pause, Policy, Purpose, Question, Rows, Rules, Share, Time, View,
 };
 
 use crate::choices::Choices;
 
 /// How many input bytes are set aside for generating the rules. It is enough for three.
-pub(super) const BYTES: usize = 64;
+pub(super) const BYTES: usize = 72;
 
 const SPANS: [Duration; 6] = [
     Duration::from_millis(20),
@@ -144,6 +144,11 @@ impl Policy for Hostile {
 
     fn retain(&self, _: &View, job: &Job) -> Option<Duration> {
         self.answer(Question::Retain, job.id.0, |input| input.pick(SPANS))
+    }
+
+    fn snapshot(&self, _: &View, job: &Job, boundary: Boundary) -> Option<bool> {
+        let about = job.id.0 << 32 | u64::from(boundary.at.0);
+        self.answer(Question::Snapshot, about, |input| !input.one_in(4))
     }
 
     fn join(&self, _: &View, job: &Job, draft: &Draft<'_>) -> Option<bool> {

@@ -1,7 +1,8 @@
 //! The judges, one to a file. A judge watches the scheduler's events and checks one invariant.
 //!
 //! Each judge keeps its own record of what has happened, because the scheduler's state is what it
-//! is checking. The invariants about uploads, loans and experts are judged by the [`Sim`] instead.
+//! is checking. The invariants about uploads, loans, experts and what recurrent states hold are
+//! judged by the [`Sim`] instead.
 
 mod chunks_cover_prompt;
 mod deferrals_end;
@@ -11,6 +12,7 @@ mod no_starvation;
 mod one_ending;
 mod paused_read_resumes;
 mod same_answer;
+mod states_conserved;
 
 use std::sync::Arc;
 
@@ -25,6 +27,7 @@ use one_ending::OneEnding;
 use parking_lot::Mutex;
 use paused_read_resumes::PausedReadResumes;
 use same_answer::SameAnswer;
+use states_conserved::StatesConserved;
 
 use crate::{Breach, Violation};
 
@@ -119,6 +122,7 @@ impl Invariants {
             (Broken(Invariant::PausedReadResumes), Box::new(PausedReadResumes::default())),
             (Broken(Invariant::ChunksCoverPrompt), Box::new(ChunksCoverPrompt::default())),
             (Broken(Invariant::MemoryConserved), Box::new(MemoryConserved::new(is_thorough))),
+            (Broken(Invariant::MemoryConserved), Box::new(StatesConserved::new(is_thorough))),
             (Broken(Invariant::NoIdleWithWork), Box::new(NoIdleWithWork::default())),
             (Broken(Invariant::NoStarvation), Box::new(NoStarvation::new(settings.patience))),
             (Deferred, Box::new(DeferralsEnd::new(settings.patience))),

@@ -28,7 +28,7 @@ pub use perfetto::perfetto;
 use rustc_hash::FxHashMap;
 pub use svg::svg;
 
-use self::row::{Row, State};
+use self::row::{Row, Snapshots, State};
 
 /// With more requests than this, an SVG shows only some of them, and in Perfetto they share tracks.
 const MOST_ROWS: usize = 120;
@@ -78,6 +78,10 @@ impl Timeline {
 }
 
 impl Rows {
+    fn snapshots(&mut self, job: &Job) -> Option<&mut Snapshots> {
+        self.rows[*self.live.get(&job.id)?].snapshots.as_mut()
+    }
+
     fn enter(&mut self, job: &Job, state: State) {
         if let Some(&index) = self.live.get(&job.id) {
             self.rows[index].close(self.now, self.stall);
@@ -93,9 +97,16 @@ impl Observer for Timeline {
         match *event {
             Event::Arrived(job) => {
                 rows.live.insert(job.id, rows.rows.len());
-                rows.rows.push(Row::new(job));
+                rows.rows.push(Row::new(view, job));
             }
-            Event::Started(job) | Event::Resumed(job) => rows.enter(job, State::Reading),
+            Event::Started(job) => {
+                rows.enter(job, State::Reading);
+                rows.snapshots(job).into_iter().for_each(|it| it.restored = job.cached);
+            }
+            Event::Resumed(job) => rows.enter(job, State::Reading),
+            Event::SnapshotTaken { job, .. } => {
+                rows.snapshots(job).into_iter().for_each(|it| it.taken += 1)
+            }
             Event::Admitted(job) | Event::Unstalled(job) if job.phase == Phase::Decoding => {
                 rows.enter(job, State::Decoding);
             }

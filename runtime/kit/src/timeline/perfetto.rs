@@ -57,6 +57,10 @@ pub fn perfetto(timelines: &[Timeline], out: impl Write) -> io::Result<()> {
                 "outcome": row.outcome,
                 "longest_pause_seconds": row.longest_pause.as_secs_f64(),
             });
+            if let Some(snapshots) = row.snapshots {
+                whole["args"]["restored_tokens"] = snapshots.restored.0.into();
+                whole["args"]["snapshots"] = snapshots.taken.into();
+            }
             emit(whole)?;
             row.spans
                 .iter()

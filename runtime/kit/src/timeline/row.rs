@@ -4,7 +4,7 @@
 use std::time::Duration;
 
 use itertools::Itertools;
-use laneway_core::{Ending, Job, RequestId, Time, Tokens};
+use laneway_core::{Ending, Job, RequestId, Time, Tokens, View};
 
 #[derive(Clone, Copy, Debug, derive_more::Display, PartialEq, Eq)]
 #[display(rename_all = "lowercase")]
@@ -46,10 +46,20 @@ pub(super) struct Row {
     /// The request's state since the end of the last span.
     pub(super) state: State,
     pub(super) longest_pause: Duration,
+    /// Set if the model has recurrent state.
+    pub(super) snapshots: Option<Snapshots>,
+}
+
+/// A request's use of snapshots of recurrent state.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Snapshots {
+    /// The position of the snapshot from which the request's latest read began, or zero.
+    pub(super) restored: Tokens,
+    pub(super) taken: u32,
 }
 
 impl Row {
-    pub(super) fn new(job: &Job) -> Self {
+    pub(super) fn new(view: &View, job: &Job) -> Self {
         let tenant = job.request.tenant.iter().filter(|it| !it.is_empty()).map(|it| it.to_string());
         let labels = job.request.labels.iter().map(|(name, value)| format!("{name}={value}"));
         Self {
@@ -61,6 +71,7 @@ impl Row {
             spans: Vec::new(),
             state: State::Waiting,
             longest_pause: Duration::ZERO,
+            snapshots: view.capabilities().recurrence.map(|_| Snapshots::default()),
         }
     }
 

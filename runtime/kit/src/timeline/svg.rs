@@ -4,7 +4,7 @@ use std::fmt::Display;
 use std::io::{self, BufWriter, Write};
 use std::time::Duration;
 
-use super::row::{Row, Span, State};
+use super::row::{Row, Snapshots, Span, State};
 use super::scene::Scene;
 use super::{Rows, Timeline};
 
@@ -123,7 +123,11 @@ impl<W: Write> Canvas<'_, W> {
 
     fn row(&mut self, run: &Rows, row: &Row, y: f64) -> io::Result<()> {
         let Row { id, prompt, labels, outcome, .. } = row;
-        let tip = format!("{id}: a prompt of {prompt}, {outcome}\n{}", clipped(labels, 200));
+        let mut tip = format!("{id}: a prompt of {prompt}, {outcome}\n");
+        tip.extend(row.snapshots.map(|Snapshots { restored, taken }| {
+            format!("{restored} restored from a snapshot; snapshots taken: {taken}\n")
+        }));
+        tip += &clipped(labels, 200);
         writeln!(self.out, "<g><title>{}</title>", escaped(tip.trim_end()))?;
         let height = self.pitch - (self.pitch / 5.0).ceil();
         // Draw one state at a time, with stalls last and with a minimum width, so that they are

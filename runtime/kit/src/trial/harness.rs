@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::task::{Context, Poll, Wake, Waker};
 
 use futures::{FutureExt, StreamExt};
-use laneway_core::{Ending, Event, Invariant, Request, Time, Tokens, View, panic_message};
+use laneway_core::{Ending, Event, Invariant, Request, Time, View, panic_message};
 use laneway_engine::{Decode, Driver, Engine, Error, Read};
 use laneway_sim::Sim;
 use parking_lot::Mutex;
@@ -125,12 +125,8 @@ impl Harness {
         let call = self.call(index);
         let mut request = call.compose(index, self.engine().capabilities().vocabulary);
         if let Start::Continuing(turn, _) = call.start {
-            let (before, answer) =
-                (&self.callers[turn].request, self.record(turn, |it| it.tokens.clone()));
-            let shift = before.prompt_len() + Tokens::of(answer.len());
-            request.pictures.iter_mut().for_each(|picture| picture.at += shift);
-            request.pictures.splice(..0, before.pictures.iter().cloned());
-            request.prompt.splice(..0, before.prompt.iter().copied().chain(answer));
+            let before = &self.callers[turn].request;
+            self.record(turn, |it| call.add_history(&mut request, before, &it.tokens));
         }
         let submitted = self.engine().submit(request.clone());
         let log = &mut *self.log.lock();

@@ -34,6 +34,9 @@ impl Log {
             }
             Event::StepFailed { step, .. } => self.run.steps[step.id.0 as usize].fenced = Some(now),
             Event::GaveWay { job, .. } => self.record(job.id).gave_way += 1,
+            Event::SnapshotTaken { job, snapshot, .. } => {
+                self.record(job.id).snapshots.push(snapshot.at)
+            }
             Event::Parked(job) => self.record(job.id).parkings += 1,
             Event::Preempted(job) => self.record(job.id).preemptions += 1,
             Event::Ended { job, ending, .. } => {

@@ -76,6 +76,26 @@ fn each_state_lasts_as_long_as_it_did() {
 }
 
 #[test]
+fn a_hybrid_models_snapshots_are_shown() {
+    let line = |at| {
+        format!(
+            r#"{{"timestamp": {at}, "input_length": 600, "output_length": 1, "hash_ids": [1, 2]}}"#
+        )
+    };
+    let (trace, timeline) = (parse(&[0, 5000].map(line).join("\n")), Timeline::new("hybrid"));
+    let replay = trace.replay(Rules::default()).observer(timeline.clone());
+    assert_eq!(replay.simulate(&machine("[recurrence]\nstates = 4")).unwrap().snapshots, Some(1));
+    let picture = picture(std::slice::from_ref(&timeline));
+    assert!(
+        picture.contains("576 tokens restored from a snapshot; snapshots taken: 0"),
+        "{picture}"
+    );
+    let requests = slices(timeline).into_iter().filter(|slice| slice["args"].is_object());
+    let counts = |it: Value| ["restored_tokens", "snapshots"].map(|key| it["args"][key].clone());
+    assert_eq!(Vec::from_iter(requests.map(counts)), [[0, 1], [576, 0]]);
+}
+
+#[test]
 fn labels_never_become_markup() {
     let picture = picture(&[timeline(&three(), Rules::default())]);
     assert!(picture.contains("&lt;/text&gt;&lt;a&gt;&amp;\"\u{fffd}"));

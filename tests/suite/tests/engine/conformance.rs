@@ -4,8 +4,8 @@ use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 
 use laneway_core::{
-    Capabilities, Fault, Lanes, LinearCosts, Pages, Piece, RequestId, Rows, Step, Token, TokenId,
-    Tokens,
+    Bytes, Capabilities, Fault, Lanes, LinearCosts, Pages, Piece, Recurrence, RequestId, Rows,
+    StateId, Step, Token, TokenId, Tokens,
 };
 use laneway_cpu::Cpu;
 use laneway_engine::{Adapter, Backend, Sampled, Sampler, SystemClock, async_trait};
@@ -248,6 +248,100 @@ fn each_guessed_row_must_be_drawn_with_its_own_position_and_history() {
     assert!(run(false).unwrap().contains(&"guessed"));
     let error = run(true).unwrap_err();
     assert!(error.check == "guessed" && error.cause.contains("with guesses"), "{error}");
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Slip {
+    NeverClears,
+    KeepsStateInTheSlot,
+    AdvancesTheSnapshot,
+    SnapshotsAtTheEnd,
+    TakesOnlyOneSnapshot,
+    MissesTheLastRow,
+    TakesNoneWhileDecoding,
+}
+
+/// A back end with at most one planted bug, whose model has recurrent state and nothing else.
+struct Recurrent(Option<Slip>, Mutex<[u64; 12]>);
+
+impl Recurrent {
+    fn advance(&self, piece: &Piece, ids: &[TokenId]) -> u64 {
+        let (has, mut states) = (|slip| self.0 == Some(slip), self.1.lock().unwrap());
+        let mut access = piece.state.clone().unwrap();
+        if has(Slip::KeepsStateInTheSlot) {
+            let own = StateId(11 - piece.slot.0);
+            access.from = access.from.map(|from| if from == access.to { own } else { from });
+            access.to = own;
+        }
+        let from = access.from.or(has(Slip::NeverClears).then_some(access.to));
+        let before = from.map_or(0, |from| states[from.0 as usize]);
+        for (nth, snapshot) in access.snapshots.iter().enumerate() {
+            let at = if has(Slip::SnapshotsAtTheEnd) { piece.positions.end } else { snapshot.at };
+            let is_skipped = nth > 0 && has(Slip::TakesOnlyOneSnapshot)
+                || !piece.decodes && at == piece.positions.end && has(Slip::MissesTheLastRow)
+                || piece.decodes && has(Slip::TakesNoneWhileDecoding);
+            if !is_skipped {
+                let rows = (at - piece.positions.start).get();
+                states[snapshot.state.0 as usize] = digest(before, &ids[..rows]);
+            }
+        }
+        let written = from.filter(|_| has(Slip::AdvancesTheSnapshot)).into_iter();
+        written.chain([access.to]).for_each(|it| states[it.0 as usize] = digest(before, ids));
+        digest(before, ids)
+    }
+}
+
+#[async_trait]
+impl Backend for Recurrent {
+    fn capabilities(&self) -> Capabilities {
+        let capabilities = Capabilities::new(50, Tokens(100)).slots(4).pages(Pages(32));
+        capabilities.recurrence(Recurrence::new(8, Bytes(8))).shared_pages(true)
+    }
+
+    async fn run(&self, step: Arc<Step>) -> Result<Vec<Sampled>, Fault> {
+        let (mut ids, mut sampled) = (&step.ids[..], Vec::new());
+        for piece in &step.pieces {
+            let state = self.advance(piece, ids.split_off(..piece.rows().get()).unwrap());
+            let sample = || Sampler::default().sample_piece(piece, &logits(state));
+            sampled.extend(piece.samples.then(sample));
+        }
+        Ok(sampled)
+    }
+}
+
+#[test]
+fn each_planted_bug_in_recurrent_state_fails_the_check_that_is_meant_for_it() {
+    let run = |slip| Suite::new(move || Recurrent(slip, Mutex::default())).run();
+    let passed = run(None).unwrap();
+    assert!(["cached", "parked", "snapshots"].iter().all(|it| passed.contains(it)), "{passed:?}");
+    let slips = [
+        (Slip::NeverClears, "in_turn", "and alone"),
+        (Slip::KeepsStateInTheSlot, "parked", "and alone"),
+        (Slip::AdvancesTheSnapshot, "cached", "and alone"),
+        (Slip::SnapshotsAtTheEnd, "cached", "and alone"),
+        (Slip::TakesOnlyOneSnapshot, "snapshots", "in the middle of a prompt"),
+        (Slip::MissesTheLastRow, "snapshots", "at the ends of chunks"),
+        (Slip::TakesNoneWhileDecoding, "snapshots", "while decoding"),
+    ];
+    for (slip, check, cause) in slips {
+        let error = run(Some(slip)).unwrap_err();
+        assert!(error.check == check && error.cause.contains(cause), "{slip:?}: {error}");
+    }
+}
+
+#[test]
+fn a_simulated_hybrid_conforms_with_any_number_of_states() {
+    for states in [1, 2, 4, 9] {
+        let make = || {
+            let capabilities = small().pages(Pages(64)).lanes(Lanes::Parallel).same_answer(true);
+            let hybrid = capabilities.recurrence(Recurrence::new(states, Bytes(1))).max_guesses(2);
+            let costs = LinearCosts::default().layer(1e-6).row(1e-8);
+            Sim::new(hybrid).with_costs(costs).with_clock(SystemClock::new())
+        };
+        let passed = Suite::new(make).run().unwrap();
+        assert_eq!(passed.contains(&"snapshots"), states >= 4);
+        assert_eq!(passed.len() == CHECKS.split(' ').count() + 1, states == 9, "{passed:?}");
+    }
 }
 
 #[test]

@@ -51,6 +51,16 @@ fn tool_calls_and_scores_came_within_version_1() {
 }
 
 #[test]
+fn hybrid_models_came_within_version_1() {
+    let it = Profile::parse(include_str!("version-1-hybrid.toml")).unwrap().capabilities();
+    assert_eq!(it.recurrence.map(|it| (it.states, it.size.0)), Some((12, 65_536)));
+    assert_eq!((it.coordinates, it.lookups[0].layer, it.lookups[0].row.0), (true, 1, 10_240));
+    // A profile without them is written as before, so that earlier releases can read it.
+    let plain = Profile::parse(PROFILE).unwrap().to_string();
+    assert!(!["recurrence", "coordinates", "lookups"].iter().any(|key| plain.contains(key)));
+}
+
+#[test]
 fn a_later_version_is_refused_as_such_whatever_it_holds() {
     let errors = [
         policies::parse("# Mine\n\n version 2 # new\n@rule").unwrap_err().to_string(),

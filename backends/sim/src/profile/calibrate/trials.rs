@@ -6,8 +6,8 @@ use std::time::Duration;
 use futures::TryStreamExt;
 use futures::future::{Either, select, try_join_all};
 use laneway_core::{
-    Cut, Event, Job, Lane, Lanes, Observer, Policy, Request, Rows, Share, StepId, TokenId, Tokens,
-    View, Work,
+    Capabilities, Cut, Event, Job, Lane, Lanes, Observer, Policy, Request, Rows, Share, StepId,
+    TokenId, Tokens, View, Work,
 };
 use laneway_engine::{Engine, Error, Read};
 use parking_lot::Mutex;
@@ -94,7 +94,9 @@ impl Trials {
     /// Runs all the workloads whose steps are timed for calibration. Their prompts grow until one
     /// takes `longest` to read.
     pub(super) async fn run(mut self, longest: Duration) -> Result<Vec<Timing>, Error> {
-        let (slots, lanes) = (self.engine.capabilities().slots, self.engine.capabilities().lanes);
+        let Capabilities { slots, lanes, recurrence, .. } = *self.engine.capabilities();
+        // A request can't use its slot without a recurrent state.
+        let slots = recurrence.map_or(slots, |it| it.states.min(slots));
         let whole = Cut::rows(Rows::MAX);
         self.trial(whole, 2, SHORT, 4).await?;
         self.stopwatch.0.lock().timings.clear();

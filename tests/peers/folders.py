@@ -3,7 +3,7 @@
 
     tests/peers/folders.py
 
-It needs transformers and jinja2, but not torch. Each folder is one of two `tokenizer.json` files,
+It needs transformers and jinja2, but not torch. Each folder is one of three `tokenizer.json` files,
 with other files that declare more about its tokens.
 """
 
@@ -17,7 +17,7 @@ import transformers
 Json = dict[str, Any]
 
 CASES = Path(__file__).parent.parent / "cases" / "folders.json"
-TEXTS = ["a b</s>a <s> b", " a <|x|> b<|y|>a<|new|> <|last|>b"]
+TEXTS = ["a b</s>a <s> b", " a <|x|> b<|y|>a<|new|> <|last|>b", "a\u0332 a\u0300"]
 TEMPLATE = (
     "{{ bos_token }}{% for m in messages %}<|x|>{{ m.content }}{{ eos_token }}{% endfor %}"
     "{{ turn_token }} b"
@@ -54,8 +54,14 @@ def tokenizers() -> Json:
         {"type": "Prepend", "prepend": "▁"},
         {"type": "Replace", "pattern": {"String": " "}, "content": "▁"},
     ]
+    # The bytes of a mark that joins no letter, of one that does, and of the letter that it makes.
+    marks = description("Ġ", pre_tokenizer=stage, decoder=stage)
+    for token in ["<|endoftext|>", *"Ì²ĢÃł", "aÌ"]:
+        marks["model"]["vocab"][token] = len(marks["model"]["vocab"])
+    marks["model"]["merges"].append(["a", "Ì"])
     return {
         "bytes": description("Ġ", pre_tokenizer=stage, decoder=stage),
+        "marks": marks,
         # As Llama 2's was published.
         "pieces": description(
             "▁",
@@ -115,7 +121,19 @@ def folders() -> list[tuple[str, Json]]:
         {"config.json": {"model_type": "llama", **llama}},
         {"config.json": {"model_type": "llama"}},
     ]
-    return [("bytes", files) for files in byte_level] + [("pieces", files) for files in pieces]
+    hybrids = ["qwen3_5", "qwen3_5_moe", "qwen3_5_moe_text", "qwen3_5_text", "qwen4_exp"]
+    qwen = {"tokenizer_class": "Qwen3_5Tokenizer"}
+    marks: list[Json] = [
+        {CONFIG: qwen},
+        {CONFIG: qwen | {"add_prefix_space": True}},
+        *(
+            {CONFIG: plain, "config.json": {"model_type": it}}
+            for it in [*hybrids, "qwen4_exp_text"]
+        ),
+        *({"config.json": {"model_type": it}} for it in hybrids),
+    ]
+    groups = {"bytes": byte_level, "pieces": pieces, "marks": marks}
+    return [(base, files) for base, group in groups.items() for files in group]
 
 
 def read(files: Json) -> Json:

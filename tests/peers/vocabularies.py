@@ -26,11 +26,11 @@ CASES = Path(__file__).parent.parent / "cases" / "vocabularies.json"
 TEXT = (
     "The lanes aren't idle, and THEY'RE reading 1234567 tokens in  12 steps.\n\n"
     "\tfn nextToken(a/b) {/\r\n         return x2;\n}   \n"
-    "naïve Straße, 漢字 and Ελλάδα: $3.50!"
+    "naïve Straße, 漢字 and Ελλάδα: $3.50! नमस्ते, नमस्ते"
 )
 # Neither vocabulary has seen the last two characters.
 TEXTS = [TEXT, f" <s>{TEXT[:30]}</s><think> {TEXT[30:60]} 🦀ж"]
-SPLITTERS = ["gpt-2", "refact", "smollm", "llama-bpe", "smaug-bpe", "qwen2", "tekken"]
+SPLITTERS = ["gpt-2", "refact", "smollm", "llama-bpe", "smaug-bpe", "qwen2", "qwen35", "tekken"]
 NORMAL, UNKNOWN, CONTROL, WHOLE, UNUSED, BYTE = range(1, 7)
 ENDS: Json = {"bos_token_id": 1, "eos_token_id": 2}
 
@@ -122,7 +122,7 @@ def roles(program: Path) -> list[Json]:
     cases = []
     for keys in files:
         [run] = tokenize(program, keys, [MARKED_TEXT])
-        ends = sorted(map(int, re.findall(rb"EOG token += (\d+)", run.stderr)))
+        ends = sorted({*map(int, re.findall(rb"EOG token += (\d+)", run.stderr))})
         cases.append({"keys": keys, "ids": json.loads(run.stdout), "ends": ends})
     return cases
 
@@ -144,7 +144,7 @@ def tokenize(
         writer.write_header_to_file()
         writer.write_kv_data_to_file()
         writer.close()
-        command = [str(program), "--model", str(path), "--ids", "--no-escape", "--stdin"]
+        command = [str(program), "--model", str(path), "--ids", "--no-escape", "--stdin", "-v"]
         return [
             subprocess.run(command, input=text.encode(), capture_output=True, check=True)
             for text in texts

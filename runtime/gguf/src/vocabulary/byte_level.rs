@@ -36,6 +36,12 @@ const QWEN2: &str = concat!(
     r"| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+",
 );
 
+/// As [`QWEN2`], except that a combining mark belongs to its word.
+const QWEN35: &str = concat!(
+    r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?[\p{L}\p{M}]+|\p{N}",
+    r"| ?[^\s\p{L}\p{M}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+",
+);
+
 const TEKKEN: &str = concat!(
     r"[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]*[\p{Ll}\p{Lm}\p{Lo}\p{M}]+",
     r"|[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]+[\p{Ll}\p{Lm}\p{Lo}\p{M}]*|\p{N}",
@@ -45,7 +51,7 @@ const TEKKEN: &str = concat!(
 const PLAIN: Splitter =
     Splitter { names: &["gpt-2"], patterns: &[GPT2], whole_words: false, composes: false };
 
-const SPLITTERS: [Splitter; 6] = [
+const SPLITTERS: [Splitter; 7] = [
     PLAIN,
     Splitter { names: &["refact", "smollm", "starcoder"], patterns: &[r"\p{N}", GPT2], ..PLAIN },
     Splitter {
@@ -56,6 +62,7 @@ const SPLITTERS: [Splitter; 6] = [
     },
     Splitter { names: &["dbrx", "smaug-bpe"], patterns: &[LLAMA3], ..PLAIN },
     Splitter { names: &["deepseek-r1-qwen", "qwen2"], patterns: &[QWEN2], composes: true, ..PLAIN },
+    Splitter { names: &["qwen35"], patterns: &[QWEN35], composes: true, ..PLAIN },
     Splitter { names: &["tekken"], patterns: &[TEKKEN], whole_words: true, ..PLAIN },
 ];
 

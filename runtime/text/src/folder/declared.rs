@@ -7,14 +7,28 @@
 use std::collections::BTreeMap;
 
 use serde_json::{Map, Value};
+use tokenizers::normalizers::NFC;
+use tokenizers::pre_tokenizers::byte_level::ByteLevel;
 use tokenizers::pre_tokenizers::metaspace::{Metaspace, PrependScheme};
-use tokenizers::{AddedToken, NormalizerWrapper, PreTokenizerWrapper, Tokenizer};
+use tokenizers::pre_tokenizers::sequence::Sequence;
+use tokenizers::pre_tokenizers::split::{Split, SplitPattern};
+use tokenizers::{
+    AddedToken, NormalizerWrapper, PreTokenizerWrapper, SplitDelimiterBehavior, Tokenizer,
+};
 
 type Object = Map<String, Value>;
 
 const LISTED: &str = "added_tokens_decoder";
 const EXTRA: &str = "extra_special_tokens";
 const OLDER_EXTRA: &str = "additional_special_tokens";
+
+const QWEN3_5: &str = "Qwen3_5Tokenizer";
+
+/// How [`QWEN3_5`] cuts a text into words, whatever `tokenizer.json` says.
+const QWEN3_5_WORDS: &str = concat!(
+    r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?[\p{L}\p{M}]+|\p{N}",
+    r"| ?[^\s\p{L}\p{M}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+",
+);
 
 /// The JSON objects in the files that declare tokens. A missing file gives an empty object.
 pub(crate) struct Declared<'a> {
@@ -32,7 +46,7 @@ impl Declared<'_> {
     /// Applies the declarations to `tokenizer`. Returns the text of each named token, such as
     /// `bos_token`, by name.
     pub fn apply(&self, tokenizer: &mut Tokenizer) -> tokenizers::Result<BTreeMap<String, String>> {
-        self.set_prefix_space(tokenizer)?;
+        self.set_splitting(tokenizer)?;
         tokenizer.set_encode_special_tokens(self.flag("split_special_tokens") == Some(true));
 
         let settings = self.settings();
@@ -65,17 +79,22 @@ impl Declared<'_> {
     /// Some classes alter `tokenizer.json`. Returns `None` where transformers uses `tokenizer.json`
     /// unchanged.
     fn class(&self, tokenizer: &Tokenizer) -> Option<&str> {
-        // For these model types transformers uses `tokenizer.json` unchanged, whatever class is
-        // named.
-        let model_type = self.model.get("model_type").and_then(Value::as_str);
-        if matches!(model_type, Some("granitemoe" | "granitemoeshared" | "mistral" | "mixtral")) {
-            return None;
-        }
         let files = [self.config, self.model];
-        let class = files.into_iter().find_map(|file| file.get("tokenizer_class")?.as_str())?;
-        // transformers also leaves a byte-level tokenizer unchanged if it names Llama's class.
+        let named = files.into_iter().find_map(|file| file.get("tokenizer_class")?.as_str());
         let mut stages = tokenizer.get_pre_tokenizer().cloned();
         let is_byte_level = stages.as_mut().and_then(byte_level_prefix).is_some();
+        let class = match self.model.get("model_type").and_then(Value::as_str) {
+            // For these model types transformers ignores the class that is named.
+            Some("granitemoe" | "granitemoeshared" | "mistral" | "mixtral") => return None,
+            Some("qwen3_5" | "qwen3_5_moe" | "qwen3_5_moe_text" | "qwen4_exp") => QWEN3_5,
+            Some("qwen3_5_text") => named.unwrap_or(QWEN3_5),
+            _ => named?,
+        };
+        // Qwen3.5's class would garble a vocabulary that is not of bytes.
+        if class == QWEN3_5 && !is_byte_level {
+            return None;
+        }
+        // transformers leaves a byte-level tokenizer unchanged if it names Llama's class.
         Some(class.trim_end_matches("Fast"))
             .filter(|&it| !(is_byte_level && it == "LlamaTokenizer"))
     }
@@ -94,7 +113,7 @@ impl Declared<'_> {
         let defaults: &[_] = match self.class(tokenizer) {
             Some("LlamaTokenizer") => &[("bos", "<s>"), ("eos", "</s>"), ("unk", "<unk>")],
             Some("GPT2Tokenizer") => &[("bos", END), ("eos", END), ("unk", END)],
-            Some("Qwen2Tokenizer") => &[("eos", END), ("unk", END), ("pad", END)],
+            Some("Qwen2Tokenizer" | QWEN3_5) => &[("eos", END), ("unk", END), ("pad", END)],
             _ => &[],
         };
         let known = defaults.iter().filter(|(_, text)| tokenizer.token_to_id(text).is_some());
@@ -128,14 +147,21 @@ impl Declared<'_> {
         Ok(by_id.into_values().collect())
     }
 
-    /// Sets whether the tokenizer puts a space before a text, according to its class and the
-    /// config's `add_prefix_space` and `legacy`.
-    fn set_prefix_space(&self, tokenizer: &mut Tokenizer) -> tokenizers::Result<()> {
+    /// Sets how the tokenizer cuts a text into words and whether it puts a space before it,
+    /// according to its class and the config's `add_prefix_space` and `legacy`.
+    fn set_splitting(&self, tokenizer: &mut Tokenizer) -> tokenizers::Result<()> {
         let wanted = self.flag("add_prefix_space");
         let mut stages = tokenizer.get_pre_tokenizer().cloned();
         match (self.class(tokenizer), stages.as_mut().and_then(byte_level_prefix)) {
             (Some("GPT2Tokenizer" | "Qwen2Tokenizer"), Some(prefix)) => {
                 *prefix = wanted.unwrap_or(false);
+            }
+            (Some(QWEN3_5), _) => {
+                let pattern = SplitPattern::Regex(QWEN3_5_WORDS.into());
+                let words = Split::new(pattern, SplitDelimiterBehavior::Isolated, false)?;
+                let bytes = ByteLevel::new(wanted.unwrap_or(false), true, false);
+                tokenizer.with_normalizer(Some(NFC))?;
+                stages = Some(Sequence::new(vec![words.into(), bytes.into()]).into());
             }
             (Some("LlamaTokenizer"), _) => {
                 let scheme = match (wanted, self.flag("legacy")) {

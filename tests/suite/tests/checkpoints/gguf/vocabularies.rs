@@ -70,7 +70,7 @@ fn each_family_and_each_way_to_split_gives_llama_cpps_ids_and_the_text_back() {
             distinct.insert(case.ids);
         }
     }
-    assert_eq!(distinct.len(), 8, "only refact and smollm split alike");
+    assert_eq!(distinct.len(), 9, "only refact and smollm split alike");
 }
 
 #[test]

@@ -145,8 +145,11 @@ impl Args {
                 false => loader.load_weights()?,
             }));
         }
-        let is_used = self.wants(Benchmark::Pictures) || self.wants(Benchmark::Turns);
-        ensure!(is_used, "--picture is for the parts pictures and turns: add one to --parts");
+        let is_used = self.reads_beside_streams() || self.wants(Benchmark::Turns);
+        ensure!(
+            is_used,
+            "--picture is for the parts stall, pictures and turns: add one to --parts"
+        );
         Ok(Subject::Files(loader.load()?, files))
     }
 

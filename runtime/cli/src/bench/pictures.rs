@@ -102,10 +102,14 @@ impl Bench<'_> {
     }
 
     /// The long prompt that is read to measure how much it holds up the streams. It starts with
-    /// `rows` rows of picture embeddings, if given.
+    /// `rows` rows of picture embeddings if given, and otherwise with any picture files.
     pub(super) fn stall_prompt(&mut self, engine: &Engine, rows: Option<u32>) -> Result<Prompt> {
         let tokens = self.args.sizes.stall_tokens;
-        let Some(rows) = rows else { return Ok(self.prompt(tokens).into()) };
+        let rows = match (rows, self.subject) {
+            (Some(rows), _) => rows,
+            (None, Subject::Files(..)) => return self.picture_prompt(engine, tokens),
+            (None, Subject::Weights(_)) => return Ok(self.prompt(tokens).into()),
+        };
         ensure!(rows <= tokens, "--stall-picture-rows {rows} is more than --stall-tokens {tokens}");
         let picture = Prompt::of_rows(engine.capabilities(), Rows(rows), &mut self.random)?;
         picture.filled(Tokens(tokens), self.prompt(tokens).prompt)

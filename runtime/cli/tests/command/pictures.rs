@@ -81,6 +81,8 @@ fn bench_measures_a_file_or_tiles_of_noise() {
     let report = showing(&tiny, small, &[RED]).json();
     check_report(&report, 3);
     assert_eq!(report["read"], json!([]));
+    let stall = showing(&tiny, &format!("{small} --parts stall"), &[RED]).json();
+    assert_eq!(column(&stall["stall"], "tiles"), json!([3, 3]));
     let noise = format!("{small} --random-weights --parts pictures,turns --picture-tiles 2");
     check_report(&Laneway::new(&noise, tiny.file("config.json")).json(), 2);
 }

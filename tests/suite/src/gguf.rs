@@ -10,7 +10,8 @@ const ALIGNMENT: usize = 32;
 /// A file's contents.
 #[derive(Clone, Default)]
 pub struct File {
-    /// The keys and their values. Numbers are written in 32 bits.
+    /// The keys and their values. Numbers are written in 32 bits, unless they or others in their
+    /// list need 64.
     pub metadata: Map<String, Value>,
     /// The tensors, in the order in which they are written.
     pub tensors: Vec<Tensor>,
@@ -104,8 +105,13 @@ impl File {
     }
 }
 
+fn is_wide(value: &Value) -> bool {
+    value.as_u64() > Some(u32::MAX.into())
+}
+
 fn kind(value: &Value) -> u32 {
     match value {
+        _ if is_wide(value) => 10,
         _ if value.is_u64() => 4,
         _ if value.is_i64() => 5,
         Value::Number(_) => 6,
@@ -116,7 +122,16 @@ fn kind(value: &Value) -> u32 {
 }
 
 fn put(out: &mut Vec<u8>, value: &Value) {
+    let put_wide = |out: &mut Vec<u8>, it: &Value| {
+        out.extend(it.as_u64().expect("a whole number").to_le_bytes());
+    };
     match value {
+        _ if is_wide(value) => put_wide(out, value),
+        Value::Array(items) if items.iter().any(is_wide) => {
+            out.extend(10_u32.to_le_bytes());
+            put_size(out, items.len());
+            items.iter().for_each(|item| put_wide(out, item));
+        }
         Value::Number(number) => out.extend(match number.as_i64() {
             Some(whole) => (whole as u32).to_le_bytes(),
             None => (number.as_f64().expect("a number") as f32).to_le_bytes(),

@@ -1,6 +1,7 @@
 //! Dense Qwen3.5: delta nets, and gated attention with multimodal rope in every fourth layer.
 
 use super::Architecture;
+use crate::checkpoint::{Dialect, Generation};
 use crate::config::{Defaults, Fields, Rotation, hybrid};
 use crate::error::Result;
 use crate::manifest::Names;
@@ -9,7 +10,10 @@ use crate::spec::ModelSpec;
 pub(super) const QWEN3_5: Architecture =
     multimodal("qwen3_5", |outer| hybrid::read_nested(outer, spec));
 
-pub(super) const QWEN3_5_TEXT: Architecture = text_only("qwen3_5_text", spec);
+pub(super) const QWEN3_5_TEXT: Architecture =
+    Architecture { gguf: Some(GGUF), ..text_only("qwen3_5_text", spec) };
+
+const GGUF: Dialect = Dialect { hybrid: Some(Generation::Qwen3_5), ..Dialect::new("qwen35") };
 
 /// The stems of the family's tensors in a text-only checkpoint and in a multimodal one. A decoder
 /// that was taken out of a multimodal model may be saved with either.

@@ -1,6 +1,7 @@
 //! Qwen3.5 MoE: Qwen3.5's mixers, with routed experts and a gated shared expert in every layer.
 
 use super::{Architecture, qwen3_5};
+use crate::checkpoint::{Dialect, Generation};
 use crate::config::experts::{self, Shared};
 use crate::config::{Defaults, Fields, hybrid};
 use crate::error::Result;
@@ -9,7 +10,10 @@ use crate::spec::ModelSpec;
 pub(super) const QWEN3_5_MOE: Architecture =
     qwen3_5::multimodal("qwen3_5_moe", |outer| hybrid::read_nested(outer, spec));
 
-pub(super) const QWEN3_5_MOE_TEXT: Architecture = qwen3_5::text_only("qwen3_5_moe_text", spec);
+pub(super) const QWEN3_5_MOE_TEXT: Architecture =
+    Architecture { gguf: Some(GGUF), ..qwen3_5::text_only("qwen3_5_moe_text", spec) };
+
+const GGUF: Dialect = Dialect::hybrid_mixture("qwen35moe", Generation::Qwen3_5);
 
 pub(super) const OPTIONS: hybrid::Options =
     hybrid::Options { has_dense_layers: false, ..qwen3_5::OPTIONS };

@@ -2,13 +2,16 @@
 //! tensors. Some layers may be dense.
 
 use super::{Architecture, qwen3_5, qwen3_5_moe};
+use crate::checkpoint::{Dialect, Generation};
 use crate::config::{Defaults, Fields, Rotation, experts, hybrid};
 use crate::error::Result;
 use crate::manifest::Names;
 use crate::spec::ModelSpec;
 
 pub(super) const QWEN3_NEXT: Architecture =
-    Architecture { names: NAMES, ..Architecture::new("qwen3_next", spec) };
+    Architecture { names: NAMES, gguf: Some(GGUF), ..Architecture::new("qwen3_next", spec) };
+
+const GGUF: Dialect = Dialect::hybrid_mixture("qwen3next", Generation::Qwen3Next);
 
 const NAMES: Names = {
     let (qkvz, ba) = ("linear_attn.in_proj_qkvz", "linear_attn.in_proj_ba");

@@ -8,6 +8,7 @@ use laneway_device::Indexer;
 use serde_json::Value;
 
 use super::{Architecture, qwen3_5, qwen3_5_moe};
+use crate::checkpoint::{Dialect, Generation};
 use crate::config::decoder::{MOST_HEADS, WIDEST_HEAD};
 use crate::config::{Defaults, Fields, WIDEST, experts, hybrid};
 use crate::error::Result;
@@ -16,7 +17,10 @@ use crate::spec::{ModelSpec, Ngrams, Streams};
 
 pub(super) const QWEN4_EXP: Architecture = qwen3_5::multimodal("qwen4_exp", multimodal_spec);
 
-pub(super) const QWEN4_EXP_TEXT: Architecture = qwen3_5::text_only("qwen4_exp_text", spec);
+pub(super) const QWEN4_EXP_TEXT: Architecture =
+    Architecture { gguf: Some(GGUF), ..qwen3_5::text_only("qwen4_exp_text", spec) };
+
+const GGUF: Dialect = Dialect::hybrid_mixture("qwen4exp", Generation::Qwen4Exp);
 
 // These limits are far past the trained model. They keep the search for the heads' primes short.
 const MOST_STREAMS: usize = 1 << 5;

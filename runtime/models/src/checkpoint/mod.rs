@@ -19,6 +19,7 @@ use laneway_gguf::Vocabulary;
 
 use self::gguf::GgufFile;
 pub(crate) use self::gguf::config::{Dialect, read as read_gguf_config};
+pub(crate) use self::gguf::hybrid::Generation;
 use self::stored::StoredTensors;
 pub(crate) use self::table::TableRows;
 use crate::Config;

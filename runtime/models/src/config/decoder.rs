@@ -9,7 +9,7 @@ use crate::error::Result;
 use crate::spec::{Attention, Dense, FeedForward, LayerSpec, Mixer, ModelSpec, Scales};
 
 // These limits are far past any trained model. They keep the size of all weights within 64 bits.
-pub(super) const MOST_LAYERS: usize = 1 << 10;
+pub(crate) const MOST_LAYERS: usize = 1 << 10;
 pub(crate) const MOST_HEADS: usize = 1 << 10;
 pub(crate) const WIDEST_HEAD: usize = 1 << 10;
 pub(crate) const WIDEST: usize = 1 << 18;

@@ -10,7 +10,7 @@ use std::ops::Range;
 
 pub(crate) use self::conversion::{Conversion, Interleaving};
 pub(crate) use self::experts::{ExpertNamer, ExpertTensors, Portion};
-pub(crate) use self::hybrid::{HybridNames, MixingNames};
+pub(crate) use self::hybrid::{DeltaNames, HybridNames, IndexerNames, MixingNames, NgramNames};
 pub(crate) use self::names::Names;
 pub(crate) use self::weight::{Role, Weight};
 use crate::decoder::LayerBuilder;

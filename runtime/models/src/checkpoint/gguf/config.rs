@@ -5,7 +5,8 @@ use std::collections::BTreeSet;
 use laneway_gguf::{Header, Vocabulary};
 use serde_json::{Value, json};
 
-use super::NAMES;
+use super::hybrid::{Described, Generation};
+use super::layout::NAMES;
 use crate::config::{Fields, decoder, sampling};
 use crate::error::{ModelError, Result};
 use crate::json::Object;
@@ -14,7 +15,7 @@ use crate::{Config, architectures};
 const ARCHITECTURE: &str = "general.architecture";
 
 /// Metadata keys without the architecture's prefix, each with the config field that it becomes.
-type Keys = &'static [(&'static str, &'static str)];
+pub(super) type Keys = &'static [(&'static str, &'static str)];
 
 const COMMON: Keys = &[
     ("block_count", "num_hidden_layers"),
@@ -65,6 +66,7 @@ pub(crate) fn read(header: &Header) -> Result<Config> {
     let (model_type, dialect) = Dialect::of(metadata)?;
     let fields = dialect.fields(model_type, header)?;
     let mut config = Config::new(&fields).map_err(|error| dialect.by_key(error))?;
+    Described { metadata, dialect }.read_hash(&mut config.spec)?;
     let heads = config.spec.attention().heads;
     // If Granite has no attention multiplier, transformers scales its scores by 1, but llama.cpp
     // uses the usual scale. A GGUF file follows llama.cpp.
@@ -91,11 +93,29 @@ pub(crate) struct Dialect {
     pub(crate) interleaved_rope: bool,
     /// The value of `norm_topk_prob`, which llama.cpp fixes by architecture and doesn't store.
     pub(crate) renormalises: bool,
+    /// Set for a hybrid model, which has more keys and other names for some tensors.
+    pub(crate) hybrid: Option<Generation>,
 }
 
 impl Dialect {
     pub(crate) const fn new(name: &'static str) -> Self {
-        Self { name, marker: None, keys: &[], interleaved_rope: false, renormalises: true }
+        Self {
+            name,
+            marker: None,
+            keys: &[],
+            interleaved_rope: false,
+            renormalises: true,
+            hybrid: None,
+        }
+    }
+
+    /// The dialect of a hybrid mixture of experts with a shared expert.
+    pub(crate) const fn hybrid_mixture(name: &'static str, generation: Generation) -> Self {
+        let keys = &[
+            ("expert_feed_forward_length", "moe_intermediate_size"),
+            ("expert_shared_feed_forward_length", "shared_expert_intermediate_size"),
+        ];
+        Self { keys, hybrid: Some(generation), ..Self::new(name) }
     }
 
     /// The `model_type` that a GGUF file corresponds to, and that architecture's dialect.
@@ -148,7 +168,12 @@ impl Dialect {
             (given, _) => json!(given),
         };
         let copied = self.keys().map(|&(key, field)| (field, value(key)));
-        Ok(copied.chain(derived).map(|(field, value)| (field.to_owned(), value)).collect())
+        let mut fields =
+            copied.chain(derived).map(|(field, value)| (field.into(), value)).collect();
+        if let Some(generation) = self.hybrid {
+            generation.complete(Described { metadata, dialect: self }, &mut fields)?;
+        }
+        Ok(fields)
     }
 
     /// The config's `rope_scaling`. As in llama.cpp, a factor without a type is linear, and a
@@ -176,15 +201,19 @@ impl Dialect {
     }
 
     fn refuse_other_arithmetic(&self, metadata: Fields<'_>, head_size: usize) -> Result<()> {
+        let reads = |key| self.keys().any(|pair| pair.0 == key);
         let sizes = ["attention.value_length", "rope.dimension_count"];
         for (key, neutral) in NEUTRAL.into_iter().chain(sizes.map(|key| (key, head_size as f64))) {
-            if !self.keys().any(|pair| pair.0 == key) {
+            if !reads(key) {
                 // For the experts' keys, llama.cpp takes 0 as unset.
                 let unset = if key.starts_with("expert") { 0.0 } else { neutral };
                 metadata.only(&self.key(key), |value| value == neutral || value == unset)?;
             }
         }
-        metadata.only(&self.key("rope.dimension_sections"), |_| false)?;
+        let sections = "rope.dimension_sections";
+        metadata.only(&self.key(sections), |_| reads(sections))?;
+        // With this key, the matrices are stored rotated, and their inputs must be rotated too.
+        metadata.only("prism.hadamard.version", |_| false)?;
         // In Granite's files, a false value for this key switches rope off.
         metadata.only("granitemoe.rope.scaling.finetuned", |value| value == true)
     }
@@ -193,21 +222,20 @@ impl Dialect {
     fn by_key(&self, mut error: ModelError) -> ModelError {
         if let ModelError::BadConfig { field, .. } | ModelError::Unsupported { field, .. } =
             &mut error
-            && let Some((key, _)) = self
-                .keys()
-                .chain(YARN)
-                .find(|pair| pair.1 == field.trim_start_matches("rope_scaling."))
+            && let Some((key, _)) =
+                self.keys().chain(YARN).find(|pair| Some(pair.1) == field.rsplit('.').next())
         {
             *field = self.key(key);
         }
         error
     }
 
-    fn keys(&self) -> impl Iterator<Item = &(&'static str, &'static str)> {
-        COMMON.iter().chain(self.keys)
+    fn keys(&self) -> impl Iterator<Item = &'static (&'static str, &'static str)> {
+        let hybrid = self.hybrid.into_iter().flat_map(Generation::keys).copied().flatten();
+        COMMON.iter().chain(self.keys).chain(hybrid)
     }
 
-    fn key(&self, key: &str) -> String {
+    pub(super) fn key(&self, key: &str) -> String {
         format!("{}.{key}", self.name)
     }
 }

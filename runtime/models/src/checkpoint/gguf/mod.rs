@@ -1,6 +1,8 @@
 //! Opens a checkpoint that is a GGUF file.
 
 pub(crate) mod config;
+pub(crate) mod hybrid;
+mod layout;
 mod mmproj;
 
 use std::collections::HashSet;
@@ -16,42 +18,7 @@ use super::weight_file::WeightFile;
 use super::{Checkpoint, Source};
 use crate::Config;
 use crate::error::{ModelError, Result};
-use crate::manifest::{ExpertNamer, ExpertTensors, HybridNames, Names, Role, Weight};
-
-/// The tensor names in a GGUF file, which are the same for every architecture.
-const NAMES: Names = Names {
-    stem: "",
-    embedding: "token_embd",
-    norm: "output_norm",
-    head: "output",
-    rope_divisors: Some("rope_freqs"),
-    layers: "blk",
-    attention_norm: "attn_norm",
-    qkv: ["attn_q", "attn_k", "attn_v"],
-    head_norms: ["attn_q_norm", "attn_k_norm"],
-    output: "attn_output",
-    feed_forward_norm: "ffn_norm",
-    dense: ["ffn_gate", "ffn_up", "ffn_down"],
-    shared: ["ffn_gate_shexp", "ffn_up_shexp", "ffn_down_shexp"],
-    shared_gate: "ffn_gate_inp_shexp",
-    experts: expert_tensors,
-    hybrid: HybridNames::TRANSFORMERS,
-    gains_less_one: false,
-};
-
-/// Names a layer's expert tensors. Usually three tensors hold the gate, up and down matrices of all
-/// its experts. The converter can be told to fuse gate and up into one tensor, and Mixtral's first
-/// files have three tensors for each expert.
-fn expert_tensors(namer: ExpertNamer<'_>) -> ExpertTensors {
-    const ROUTER: &str = "ffn_gate_inp.weight";
-    let names = |kind: &str| NAMES.dense.map(|name| format!("{name}{kind}.weight"));
-    let stacks = names("_exps");
-    namer.best_of([
-        namer.stacked(ROUTER, stacks.each_ref().map(String::as_str)),
-        namer.fused(ROUTER, "ffn_gate_up_exps.weight", &stacks[2]),
-        namer.apart(ROUTER, |index| names(&format!(".{index}"))),
-    ])
-}
+use crate::manifest::{Role, Weight};
 
 /// The metadata of a GGUF file, which is kept for the tokenizer in it, and the path to name in
 /// errors.
@@ -66,10 +33,11 @@ pub(super) fn open(path: &Path) -> Result<Checkpoint> {
     let Gguf { header, shards, .. } = Gguf::open(path)?;
     mmproj::refuse_as_model(&header, path)?;
     let (config, path) = (config::read(&header)?, shards[0].0.clone());
-    let Header { metadata, tensors, .. } = header;
+    let Header { metadata, mut tensors, .. } = header;
+    let names = layout::arrange(&config, &mut tensors)?;
     let tensors = entries(tensors, shards)?;
-    let manifest = tensors.manifest(&config, &NAMES)?;
-    refuse_unused(&tensors, manifest.weights(), config.architecture())?;
+    let manifest = tensors.manifest(&config, &names)?;
+    refuse_unused(&tensors, manifest.weights().chain(&manifest.tables), config.architecture())?;
     let source = Source::Files { tensors, gguf: Some(GgufFile { path, metadata }) };
     let mut checkpoint = Checkpoint { config, manifest, source };
     checkpoint.find_mmproj();

@@ -17,7 +17,10 @@ fn another_architecture_is_named_with_the_known_ones() {
     let with = |name| refusal(&file("linear").with("general.architecture", name));
     assert_names(
         with(json!("clip")),
-        &["clip", "granitemoe, llama, qwen2, qwen2moe, qwen3, qwen3moe"],
+        &[
+            "clip",
+            "granitemoe, llama, qwen2, qwen2moe, qwen3, qwen35, qwen35moe, qwen3moe, qwen3next",
+        ],
     );
     assert_names(with(json!(null)), &["general.architecture", "missing"]);
 }

@@ -6,7 +6,7 @@ use half::{bf16, f16};
 use laneway_device::{Bytes, Dtype};
 use laneway_models::{Checkpoint, Config, Limits, Model, ModelError};
 use laneway_rigged::Rigged;
-use laneway_suite::cases::{CASES, Recipe, stream};
+use laneway_suite::cases::{CASES, Converted, Recipe, stream};
 use laneway_suite::gguf::{File, Tensor};
 use serde_json::json;
 use tempfile::TempDir;
@@ -18,15 +18,20 @@ use crate::transformers::{folder, logits, worst_error};
 
 /// ggml's ids for these types.
 const F16: u32 = 1;
-const Q8_0: u32 = 8;
+pub const Q8_0: u32 = 8;
 const BF16: u32 = 30;
 
 fn logits_of(file: &File, case: &str) -> Vec<Vec<f32>> {
     opened(file, |checkpoint| logits(checkpoint, &CASES[case])).unwrap()
 }
 
-/// The GGUF file of `case`, with its matrices in the ggml type `kind`, which holds them exactly.
 fn in_type(case: &str, kind: u32) -> File {
+    encoded(&CASES[case].gguf, kind)
+}
+
+/// The file, with its matrices in the ggml type `kind`, which holds them exactly. As in any file, a
+/// convolution's kernels are too short to be quantised.
+pub fn encoded(converted: &Converted, kind: u32) -> File {
     let encode = |recipe: &Recipe| -> Vec<u8> {
         let values = recipe.values();
         let block = |block: &[f32]| {
@@ -39,9 +44,9 @@ fn in_type(case: &str, kind: u32) -> File {
             _ => values.chunks(32).flat_map(block).collect(),
         }
     };
-    let mut file = file(case);
-    for (tensor, recipe) in file.tensors.iter_mut().zip(&CASES[case].gguf.tensors) {
-        if tensor.shape.len() > 1 {
+    let mut file = converted.file();
+    for (tensor, recipe) in file.tensors.iter_mut().zip(&converted.tensors) {
+        if tensor.shape.len() > 1 && !tensor.name.contains("conv1d") {
             (tensor.kind, tensor.bytes) = (kind, encode(recipe));
         }
     }
@@ -126,6 +131,25 @@ fn experts_may_be_stacked_apart_or_fused() {
 }
 
 #[test]
+fn queries_keys_and_values_may_be_fused_with_their_biases() {
+    for case in ["qwen2", "llama3"] {
+        let apart = in_type(case, Q8_0);
+        let mut fused = apart.clone();
+        for part in ["attn_k.", "attn_v."] {
+            let parts = Vec::from_iter(fused.tensors.extract_if(.., |it| it.name.contains(part)));
+            for next in parts {
+                let name = next.name.replace(part, "attn_q.");
+                let whole = fused.tensors.iter_mut().find(|it| it.name == name).unwrap();
+                whole.shape[0] += next.shape[0];
+                whole.bytes.extend(next.bytes);
+            }
+        }
+        fused.tensors.iter_mut().for_each(|it| it.name = it.name.replace("attn_q.", "attn_qkv."));
+        assert_eq!(logits_of(&fused, case), logits_of(&apart, case), "{case}");
+    }
+}
+
+#[test]
 fn a_cache_holds_experts_whose_types_differ_between_layers_and_matrices() {
     let mut mixed = in_type("mixtral", Q8_0);
     for (tensor, plain) in mixed.tensors.iter_mut().zip(file("mixtral").tensors) {
@@ -144,7 +168,7 @@ fn a_cache_changes_nothing_beside_shared_experts_or_dense_layers() {
     }
 }
 
-fn assert_that_a_cache_changes_nothing(checkpoint: &Checkpoint) {
+pub fn assert_that_a_cache_changes_nothing(checkpoint: &Checkpoint) {
     let load = |memory| Model::load_with(cpu(), checkpoint, memory, |_| {});
     let Err(ModelError::ExpertMemory { least, .. }) = load(Some(Bytes::ZERO)) else {
         panic!("a cache of no memory was not refused");

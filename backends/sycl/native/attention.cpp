@@ -25,15 +25,6 @@ static bf16 *page_of(const Paged &step, Span span, size_t position, size_t head)
     return step.cache + (page * step.kv_heads + head) * 2 * PAGE * step.size;
 }
 
-static Span span_of_row(const Paged &step, size_t row) {
-    size_t low = 0, high = step.spans;
-    while (high - low > 1) {
-        size_t middle = (low + high) / 2;
-        (span_at(step.table, middle).first_row <= row ? low : high) = middle;
-    }
-    return span_at(step.table, low);
-}
-
 void norm_heads(Queue queue, Bf16Rows qkv, const float *query_gains, const float *key_gains,
                 float epsilon, size_t query_heads, size_t kv_heads, size_t size) {
     size_t normed = query_heads + kv_heads;
@@ -44,17 +35,30 @@ void norm_heads(Queue queue, Bf16Rows qkv, const float *query_gains, const float
     });
 }
 
-void rope_and_cache(Queue queue, Paged step, bf16 *qkv, const float *frequencies) {
+void rope_and_cache(Queue queue, Paged step, bf16 *qkv, Rope rope) {
     size_t half = step.size / 2, pairs = (step.query_heads + step.kv_heads) * half;
-    each_number(queue, step.rows, pairs, [=](size_t row, size_t pair) {
-        Span span = span_of_row(step, row);
+    each_number(queue, step.rows, pairs, [=](size_t row, size_t index) {
+        Span span = span_at(step.table, span_of_row(step.table, step.spans, row));
         size_t position = span.position + row - span.first_row;
-        size_t head = pair / half, i = pair % half, j = i + half;
+        size_t head = index / half, pair = index % half;
         bf16 *x = qkv + row * qkv_width(step) + head * step.size;
+        // The numbers that don't rotate are taken in neighbouring pairs.
+        bool rotates = pair < rope.pairs;
+        size_t i = rotates ? pair : 2 * pair, j = i + (rotates ? rope.pairs : 1);
 
-        float angle = static_cast<float>(position) * frequencies[i];
-        float sin = sycl::sin(angle), cos = sycl::cos(angle), a = widen(x[i]), b = widen(x[j]);
-        bf16 first = narrow(a * cos - b * sin), second = narrow(b * cos + a * sin);
+        bf16 first = x[i], second = x[j];
+        if (rotates) {
+            size_t coordinate = position;
+            if (rope.coordinates) {
+                size_t axis = rope.width >> i & 1 ? 2 : rope.height >> i & 1;
+                coordinate = rope.coordinates[3 * row + axis];
+            }
+            float angle = static_cast<float>(coordinate) * rope.frequencies[i];
+            float sin = sycl::sin(angle), cos = sycl::cos(angle);
+            float a = widen(first), b = widen(second);
+            first = narrow(a * cos - b * sin);
+            second = narrow(b * cos + a * sin);
+        }
         if (head < step.query_heads) {
             x[i] = first;
             x[j] = second;

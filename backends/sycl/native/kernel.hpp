@@ -18,11 +18,21 @@ struct Span {
     u32 first_row, rows, position, pages_at, output;
 };
 
-constexpr u32 NO_OUTPUT = ~0u;
+constexpr u32 NO_OUTPUT = ~0u, NO_STATE = ~0u;
 
 inline Span span_at(const u32 *table, size_t index) {
     const u32 *words = table + 5 * index;
     return {words[0], words[1], words[2], words[3], words[4]};
+}
+
+// The index of the span that holds `row`, among a table's `spans`.
+inline size_t span_of_row(const u32 *table, size_t spans, size_t row) {
+    size_t low = 0, high = spans;
+    while (high - low > 1) {
+        size_t middle = (low + high) / 2;
+        (span_at(table, middle).first_row <= row ? low : high) = middle;
+    }
+    return low;
 }
 
 // The address of one row of an F32Rows or a Bf16Rows.
@@ -37,6 +47,8 @@ inline bf16 narrow(float number) {
     u32 bits = sycl::bit_cast<u32>(number);
     return sycl::isnan(number) ? 0x7fc0 : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
 }
+
+inline float sigmoid(float x) { return 1 / (1 + sycl::exp(-x)); }
 
 inline size_t div_ceil(size_t count, size_t each) { return (count + each - 1) / each; }
 

@@ -56,12 +56,42 @@ void sigmoid_gate(Queue queue, Bf16Rows x, const float *weights, Bf16Rows out) {
         for (size_t i = group.get_local_id(0); i < x.width; i += ITEMS) {
             own += widen(row_at(x, row)[i]) * weights[i];
         }
-        float dot = sycl::reduce_over_group(group, own, sycl::plus<float>());
-        float scale = 1 / (1 + sycl::exp(-dot));
+        float scale = sigmoid(sycl::reduce_over_group(group, own, sycl::plus<float>()));
         for (size_t i = group.get_local_id(0); i < out.width; i += ITEMS) {
             row_at(out, row)[i] = narrow(scale * widen(row_at(out, row)[i]));
         }
     });
+}
+
+void gate_each(Queue queue, const bf16 *gates, Bf16Rows out) {
+    each_number(queue, 1, out.rows * out.width, [=](size_t, size_t i) {
+        out.start[i] = narrow(sigmoid(widen(gates[i])) * widen(out.start[i]));
+    });
+}
+
+void gated_norm(Queue queue, Bf16Rows x, Bf16Rows gates, bool silu, const float *gains, size_t size,
+                float epsilon) {
+    size_t heads = x.width / size;
+    each_group(queue, x.rows * heads, [=](WorkGroup group, size_t index) {
+        bf16 *head = x.start + index * size;
+        const bf16 *opened = row_at(gates, index / heads) + index % heads * size;
+        auto square = [=](size_t i) { return widen(head[i]) * widen(head[i]); };
+        float scale = sycl::rsqrt(mean(group, size, square) + epsilon);
+        for (size_t i = group.get_local_id(0); i < size; i += ITEMS) {
+            float gate = sigmoid(widen(opened[i])) * (silu ? widen(opened[i]) : 1);
+            head[i] = narrow(gate * gains[i] * (widen(head[i]) * scale));
+        }
+    });
+}
+
+void round_rows(Queue queue, const float *x, Bf16Rows out) {
+    each_number(queue, 1, out.rows * out.width,
+                [=](size_t, size_t i) { out.start[i] = narrow(x[i]); });
+}
+
+void add_rows(Queue queue, const bf16 *x, F32Rows sum) {
+    each_number(queue, 1, sum.rows * sum.width,
+                [=](size_t, size_t i) { sum.start[i] += widen(x[i]); });
 }
 
 void gate(Queue queue, const float *pairs, Bf16Rows out) {

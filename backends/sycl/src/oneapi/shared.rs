@@ -56,6 +56,42 @@ mod ffi {
         size: usize,
     }
 
+    /// How rope turns each of a head's first `pairs` pairs of numbers.
+    #[derive(Clone, Copy)]
+    struct Rope {
+        frequencies: *const f32,
+        pairs: usize,
+        /// Three words for each row, or null if rope turns with the row's position.
+        coordinates: *const u32,
+        /// The masks of [`laneway_device::Axes`].
+        height: u64,
+        width: u64,
+    }
+
+    /// A step's view of one operation's part of every recurrent state.
+    #[derive(Clone, Copy)]
+    struct States {
+        table: *const u32,
+        spans: usize,
+        /// Where the spans' states start in the table.
+        states_at: usize,
+        /// The operation's part of state 0. Each later state's is `apart` numbers further on.
+        first: *mut f32,
+        apart: usize,
+    }
+
+    /// The [heads](laneway_device::DeltaHeads) of a delta net, and its weights for each value head.
+    #[derive(Clone, Copy)]
+    struct DeltaNet {
+        keys: usize,
+        values: usize,
+        key_size: usize,
+        value_size: usize,
+        rotates: bool,
+        decay: *const f32,
+        bias: *const f32,
+    }
+
     /// The routes of `rows` rows, each of which goes to `per_row` of `count` experts.
     #[derive(Clone, Copy)]
     struct Routes {

@@ -9,13 +9,32 @@ use laneway_sycl::{Hidden, Sycl, SyclQueue, devices};
 
 use crate::{open, sorted};
 
+/// The operations that only `qwen4_exp` needs.
+const REFUSED: [&str; 8] = [
+    "silu",
+    "spread",
+    "norm_streams",
+    "mix_streams",
+    "inject_streams",
+    "gate_ngrams",
+    "bare_logits",
+    "cache_index",
+];
+
 #[test]
 fn conforms() {
     for check in conformance::report(|| Ok(sorted())) {
         println!("{}: {}", check.name, check.outcome);
+        let first_op = check.name.split(',').next().unwrap();
         match check.name {
-            "same answer" | "expert cache" | "sample" => {
+            name if name.starts_with("same answer")
+                || ["expert cache", "sample"].contains(&name) =>
+            {
                 assert!(matches!(check.outcome, Outcome::Skipped(_)))
+            }
+            _ if REFUSED.contains(&first_op) => {
+                let refusal = format!("it has no kernel for the operation `{first_op}`");
+                assert_eq!(check.outcome, Outcome::Skipped(refusal));
             }
             name => assert_eq!(check.outcome, Outcome::Passed, "{name}"),
         }

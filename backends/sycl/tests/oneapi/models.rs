@@ -83,6 +83,24 @@ fn a_mixture_of_experts_agrees_on_every_path() {
     }
 }
 
+#[test]
+fn a_hybrid_mixture_with_heads_of_256_agrees() {
+    let mut config = tiny::qwen3_5_moe();
+    config["head_dim"] = 256.into();
+    config["rope_parameters"]["mrope_section"] = [11, 11, 10].into();
+    // Every row goes to every expert, so that rounding can't change a route.
+    config["num_experts"] = config["num_experts_per_tok"].clone();
+    let checkpoint = tiny::checkpoint(&config, 1);
+    let errors = errors(&Model::load(open(), &checkpoint, |_| {}).unwrap(), &checkpoint);
+    assert!(errors.iter().all(|&error| error < 0.03), "{errors:?}");
+}
+
+#[test]
+fn residual_streams_are_refused_by_name() {
+    let error = Model::load(open(), &tiny::checkpoint(&tiny::qwen4_exp(), 1), |_| {}).unwrap_err();
+    assert!(error.to_string().contains("no kernel for the operation `spread`"), "{error}");
+}
+
 /// A checkpoint with twenty experts. The gate and up matrices of sixteen of them fill [`LARGEST`],
 /// and so do 1,280 positions of one layer's keys and values, or the routes of 170 rows.
 fn with_twenty_experts() -> Checkpoint {

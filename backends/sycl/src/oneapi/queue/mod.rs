@@ -165,7 +165,7 @@ impl Queue<Sycl> for SyclQueue {
     ) -> Result<()> {
         let ops = self.step.check(program, sections, weights, buffers, cache)?;
         // SAFETY: the step has just checked these operations against these arguments.
-        ops.iter().try_for_each(|op| unsafe { self.launch(op, weights, buffers, cache) })
+        ops.iter().try_for_each(|op| unsafe { self.launch(op, program, weights, buffers, cache) })
     }
 
     fn finish(&mut self) -> Result<&[f32]> {

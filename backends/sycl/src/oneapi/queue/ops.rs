@@ -6,13 +6,13 @@
 use std::ptr;
 
 use laneway_device::{
-    Activation, Heads, HiddenId, Op, OperandId, Result, RowBuffer, RowBuffers, Sizes, VectorId,
-    Weights,
+    Activation, Columns, DeltaHeads, Gate, Heads, HiddenId, Op, OperandId, Program, Result,
+    RowBuffer, RowBuffers, Sizes, VectorId, Weights,
 };
 
 use super::SyclQueue;
 use crate::oneapi::native;
-use crate::oneapi::shared::{Bf16Rows, F32Rows, Paged};
+use crate::oneapi::shared::{Bf16Rows, DeltaNet, F32Rows, Paged, Rope, States};
 use crate::{Cache, Matrix, Sycl};
 
 /// The kernels of single operations. They follow the safety rules of [`native`].
@@ -27,11 +27,15 @@ pub(super) mod kernels {
 
     unsafe extern "C++" {
         include!("laneway-sycl/native/attention.cpp");
+        include!("laneway-sycl/native/recurrent.cpp");
         include!("laneway-sycl/native/rows.cpp");
 
         type Bf16Rows = crate::oneapi::shared::Bf16Rows;
+        type DeltaNet = crate::oneapi::shared::DeltaNet;
         type F32Rows = crate::oneapi::shared::F32Rows;
         type Paged = crate::oneapi::shared::Paged;
+        type Rope = crate::oneapi::shared::Rope;
+        type States = crate::oneapi::shared::States;
 
         /// `out = bytes - 127.5`. The caller may reuse `bytes` once the returned event has
         /// completed.
@@ -87,6 +91,44 @@ pub(super) mod kernels {
             out: Bf16Rows,
         ) -> Result<()>;
 
+        unsafe fn gate_each(queue: &Queue, gates: *const u16, out: Bf16Rows) -> Result<()>;
+
+        /// Norms each head of `size` in `x`, and multiplies it by the silu or the sigmoid of the first
+        /// numbers in a row of `gates`.
+        unsafe fn gated_norm(
+            queue: &Queue,
+            x: Bf16Rows,
+            gates: Bf16Rows,
+            silu: bool,
+            gains: *const f32,
+            size: usize,
+            epsilon: f32,
+        ) -> Result<()>;
+
+        unsafe fn round_rows(queue: &Queue, x: *const f32, out: Bf16Rows) -> Result<()>;
+
+        unsafe fn add_rows(queue: &Queue, x: *const u16, sum: F32Rows) -> Result<()>;
+
+        unsafe fn convolve(
+            queue: &Queue,
+            step: States,
+            x: Bf16Rows,
+            weights: *const f32,
+            taps: usize,
+            dilation: usize,
+            out: Bf16Rows,
+        ) -> Result<()>;
+
+        /// A row of `gates` starts with the numbers `b` and `a`.
+        unsafe fn delta_rule(
+            queue: &Queue,
+            step: States,
+            qkv: Bf16Rows,
+            gates: Bf16Rows,
+            net: DeltaNet,
+            out: Bf16Rows,
+        ) -> Result<()>;
+
         unsafe fn norm_heads(
             queue: &Queue,
             qkv: Bf16Rows,
@@ -102,7 +144,7 @@ pub(super) mod kernels {
             queue: &Queue,
             step: Paged,
             qkv: *mut u16,
-            frequencies: *const f32,
+            rope: Rope,
         ) -> Result<()>;
 
         /// Each row attends to the first `length` positions. If `length` is 0, attention is causal:
@@ -132,6 +174,12 @@ pub fn supports(op: &Op) -> bool {
             | Op::BiasAdd { .. }
             | Op::Gated { .. }
             | Op::SigmoidGate { .. }
+            | Op::GateEach { .. }
+            | Op::GatedNorm { .. }
+            | Op::Round { .. }
+            | Op::Add { .. }
+            | Op::Convolve { .. }
+            | Op::DeltaRule { .. }
             | Op::RopeAndCache { .. }
             | Op::Attention { .. }
             | Op::Route { .. }
@@ -150,12 +198,14 @@ impl SyclQueue {
     pub(super) unsafe fn launch(
         &mut self,
         op: &Op,
+        program: &Program,
         weights: &Weights<Sycl>,
         buffers: &RowBuffers<Sycl>,
         cache: Option<&Cache>,
     ) -> Result<()> {
         const CHECKED: &str = "the step has checked what this operation needs";
-        let (launcher, Sizes { rows, spans, outputs, .. }) = (&self.launcher, self.step.sizes()?);
+        let (launcher, Sizes { rows, spans, outputs, coordinates_at, states_at, .. }) =
+            (&self.launcher, self.step.sizes()?);
         let (device, stream, table) = (&*launcher.context, &launcher.stream, self.table.start());
         let vector = |id: VectorId| weights[id].on(device).map(<*mut u8>::cast::<f32>);
         let hidden = |id: HiddenId| {
@@ -167,6 +217,15 @@ impl SyclQueue {
         let paged = |Heads { query, kv, size }, layer| -> Result<Paged> {
             let cache = cache.expect(CHECKED).layer(device, layer)?.cast();
             Ok(Paged { table, cache, rows, spans, query_heads: query, kv_heads: kv, size })
+        };
+        let columns = |Columns { of, at }| {
+            operand(of).map(|all| Bf16Rows { start: all.start.wrapping_add(at), ..all })
+        };
+        let states = |part| -> Result<States> {
+            let first =
+                cache.expect(CHECKED).states(device, program.state_part(part).start)?.cast();
+            let (states_at, apart) = (states_at.expect(CHECKED), program.state_numbers());
+            Ok(States { table, spans, states_at, first, apart })
         };
         // SAFETY: by the caller's promise. The queue's own buffers hold any step in its workspace.
         unsafe {
@@ -221,10 +280,43 @@ impl SyclQueue {
                     let (x, weights, out) = (operand(x)?, vector(weights)?, operand(out)?);
                     stream.run(|queue| kernels::sigmoid_gate(queue, x, weights, out))
                 }
-                Op::RopeAndCache { qkv, heads, frequencies, axes: None, kv_layer } => {
+                Op::GateEach { gates, out } => {
+                    let (gates, out) = (operand(gates)?.start, operand(out)?);
+                    stream.run(|queue| kernels::gate_each(queue, gates, out))
+                }
+                Op::GatedNorm { x, gates, gate, gains, epsilon } => {
+                    let (x, gates, size) = (operand(x)?, columns(gates)?, program.length(gains));
+                    let (silu, gains) = (gate == Gate::Silu, vector(gains)?);
+                    stream.run(|it| kernels::gated_norm(it, x, gates, silu, gains, size, epsilon))
+                }
+                Op::Round { x, out } => {
+                    let (x, out) = (hidden(x)?.start, operand(out)?);
+                    stream.run(|queue| kernels::round_rows(queue, x, out))
+                }
+                Op::Add { x, sum } => {
+                    let (x, sum) = (operand(x)?.start, hidden(sum)?);
+                    stream.run(|queue| kernels::add_rows(queue, x, sum))
+                }
+                Op::Convolve { x, weights, taps, dilation, state, out } => {
+                    let (step, weights) = (states(state)?, vector(weights)?);
+                    let (x, out) = (operand(x)?, operand(out)?);
+                    stream.run(|it| kernels::convolve(it, step, x, weights, taps, dilation, out))
+                }
+                Op::DeltaRule { qkv, gates, heads, decay, bias, state, out } => {
+                    let DeltaHeads { keys, values, key_size, value_size, rotates } = heads;
+                    let (step, decay, bias) = (states(state)?, vector(decay)?, vector(bias)?);
+                    let net = DeltaNet { keys, values, key_size, value_size, rotates, decay, bias };
+                    let (qkv, gates, out) = (operand(qkv)?, columns(gates)?, operand(out)?);
+                    stream.run(|queue| kernels::delta_rule(queue, step, qkv, gates, net, out))
+                }
+                Op::RopeAndCache { qkv, heads, frequencies, axes, kv_layer } => {
                     let (step, qkv) = (paged(heads, kv_layer)?, operand(qkv)?.start);
-                    let frequencies = vector(frequencies)?;
-                    stream.run(|queue| kernels::rope_and_cache(queue, step, qkv, frequencies))
+                    let (pairs, frequencies) = (program.length(frequencies), vector(frequencies)?);
+                    let coordinates =
+                        axes.and(coordinates_at).map_or(ptr::null(), |at| table.add(at));
+                    let (height, width) = axes.map_or((0, 0), |axes| (axes.height, axes.width));
+                    let rope = Rope { frequencies, pairs, coordinates, height, width };
+                    stream.run(|queue| kernels::rope_and_cache(queue, step, qkv, rope))
                 }
                 Op::Attention { qkv, heads, kv_layer, scale, length, out } => {
                     let (qkv, out) = (operand(qkv)?.start, operand(out)?.start);

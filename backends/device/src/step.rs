@@ -26,6 +26,8 @@ pub struct Sizes {
     pub decodes: usize,
     /// The most pages that a span of one row attends to.
     pub decode_pages: usize,
+    /// The most positions that a span reaches.
+    pub longest: usize,
     /// Where the rows' [coordinates](Batch::set_coordinates) start in the table, if it has them.
     pub coordinates_at: Option<usize>,
     /// Where the spans' [states](Batch::set_states) start in the table, if it has them.
@@ -271,7 +273,9 @@ impl Step {
             Sizes { rows, spans, outputs, coordinates_at, states_at, ..Sizes::default() };
         for (span, list) in page_lists(batch.spans(), batch.table()) {
             check::that(span.rows > 0, || "a span has no rows".into())?;
-            let pages = self.pages_for(span.position as usize + span.rows as usize, list)?;
+            let positions = span.position as usize + span.rows as usize;
+            let pages = self.pages_for(positions, list)?;
+            sizes.longest = sizes.longest.max(positions);
             sizes.last_page = pages.iter().fold(sizes.last_page, |a, &b| a.max(b as usize));
             if span.rows == 1 {
                 sizes.decodes += 1;
@@ -330,6 +334,7 @@ mod tests {
             last_page: 7,
             decodes: 1,
             decode_pages: 3,
+            longest: 129,
             ..Sizes::default()
         };
         assert_eq!(step.sizes(), Ok(sizes));

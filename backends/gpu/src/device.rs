@@ -12,11 +12,12 @@ use laneway_device::{
     Bytes, CacheSize, Counts, Device, DeviceError, Dtype, Guards, Info, Lane, Lanes, Program,
     Result, Rows, Tensor, Tokens, Workspace,
 };
+use laneway_kernels::attention::INDEX_HEAD_SIZES;
 use laneway_kernels::{HEAD_SIZES, MOST_EXPERTS, MOST_ROUTES, PAGE};
 
 use crate::driver::Card;
 use crate::handles::{Context, Module};
-use crate::queue::{Setup, check_delta_nets, most_launches};
+use crate::queue::{Setup, check_delta_nets, most_launches, streams};
 use crate::{
     Cache, Driver, Experts, GpuQueue, Hidden, Matrix, Operand, Pinned, Slab, Stored, Vector,
 };
@@ -236,8 +237,14 @@ fn check_program(program: &Program) -> Result<()> {
     check_delta_nets(program)?;
     let size = program.heads().map_or(HEAD_SIZES[0], |heads| heads.size);
     let (count, per_row) = program.experts().map_or((0, 0), |it| (it.count, it.per_row));
+    let index_size = program.indexer().map_or(INDEX_HEAD_SIZES[0], |indexer| indexer.size);
     let cause = if !HEAD_SIZES.contains(&size) {
         format!("its head size is {size}, and there are GPU kernels for {HEAD_SIZES:?}")
+    } else if !INDEX_HEAD_SIZES.contains(&index_size) {
+        let sizes = INDEX_HEAD_SIZES;
+        format!("its indexer's head size is {index_size}, and there are GPU kernels for {sizes:?}")
+    } else if let Some(cause) = streams::refusal(program) {
+        cause
     } else if count > MOST_EXPERTS {
         format!("it has {count} experts in a layer, and a GPU takes at most {MOST_EXPERTS}")
     } else if per_row > MOST_ROUTES {

@@ -48,12 +48,77 @@ INLINE void walk_pages(const int* pages, int length, const Bf16* cache, int kv_h
     }
 }
 
-// One query's softmax over one segment, a fixed range of the KV cache's pages. Partials are stored
-// by span, then query head, then segment.
-struct Partial {
-    float peak, mass;
-    float2 sums[HEAD / 2];
+// The work of one block where rows attend one by one: up to 16 query heads of one row, from head
+// `first` of those that share `kv_head`, and one of the row's `parts`. A part is a segment, unless
+// the block takes all of them.
+struct RowPart {
+    Heads heads;
+    int first, kv_head, part, parts, index;
+
+    // Blocks take one KV head after another, so that those of a sparse read, which run at the same
+    // time, find more of each other's keys in the L2 cache.
+    INLINE RowPart find(Heads heads, int parts) {
+        const unsigned tiles = (heads.group() + 15) / 16, each = gridDim.x / heads.kv;
+        const int first = blockIdx.x % each % tiles * 16, rest = blockIdx.x % each / tiles;
+        return {heads, first, int(blockIdx.x / each), rest % parts, parts, rest / parts};
+    }
+
+    // Which of the heads that share `kv_head` is this lane's query `own`. It may be past the last.
+    MEMBER int number(int own) const {
+        return first + own * 8 + threadIdx.x % WARP / 4;
+    }
+
+    MEMBER bool exists(int own) const { return number(own) < heads.group(); }
+
+    MEMBER int head(int own) const {
+        return kv_head * heads.group() + min(number(own), heads.group() - 1);
+    }
+
+    // Loads the queries of `row`, which see the positions up to `last`.
+    template <int WARPS>
+    MEMBER void load(Softmax<1, WARPS>& softmax, const Bf16* qkv, Wide row, int last) const {
+        qkv += row * (heads.query + 2 * heads.kv) * HEAD;
+#pragma unroll
+        for (int own = 0; own < 2; own++) softmax.load(own, qkv + head(own) * HEAD, last);
+        softmax.restart();
+    }
+
+    // Stores `COLUMNS` of each query's sums, from `first_column` on, in the order of `Softmax::sum`.
+    // If they cover `all` that the row sees, they give results in its `row` of `out`. Otherwise they
+    // go to `partials`, which are ordered by `index`, then query head, then part.
+    template <int COLUMNS, typename Sums>
+    MEMBER void store(const Total (&totals)[2], Sums sums, int first_column, bool all, Bf16* out,
+                      Wide row, Partial* partials) const {
+        const int first_pair = first_column / 2 + threadIdx.x % 4;
+#pragma unroll
+        for (int own = 0; own < 2; own++) {
+            if (!exists(own)) continue;
+            if (all) {
+                Bf16* result = out + (row * heads.query + head(own)) * HEAD;
+#pragma unroll
+                for (int i = 0; i < COLUMNS / 4; i += 2) {
+                    reinterpret_cast<unsigned*>(result)[first_pair + 2 * i] =
+                        totals[own].result(sums(own, i), sums(own, i + 1));
+                }
+                continue;
+            }
+            Partial& partial = partials[(Wide(index) * heads.query + head(own)) * parts + part];
+            if (first_pair == 0) partial.peak = totals[own].peak, partial.mass = totals[own].mass;
+#pragma unroll
+            for (int i = 0; i < COLUMNS / 4; i += 2) {
+                partial.sums[first_pair + 2 * i] = {sums(own, i), sums(own, i + 1)};
+            }
+        }
+    }
+
+    // Stores what a `team` has summed, as `store` does.
+    MEMBER void store(const Team<1>& team, bool all, Bf16* out, Wide row, Partial* partials) const {
+        const auto sums = [&](int own, int i) { return team.folded[own][i]; };
+        store<TEAM_COLUMNS>(team.totals, sums, team.first_column(), all, out, row, partials);
+    }
 };
+
+constexpr int FEW_BLOCKS = 48;
 
 struct AttendSegmentsArgs {
     const Span* table;
@@ -66,61 +131,59 @@ struct AttendSegmentsArgs {
     Bf16* out;
 };
 
-// Attention for spans of one row. A block is one warp. It attends from up to 16 query heads that
-// share a KV head to one segment (a fixed range of pages) of the KV cache. If the span has only one
-// segment, the result goes straight to `out`.
-KERNEL(attend_segments, AttendSegmentsArgs, WARP) {
-    const Heads heads = {p.query_heads, p.kv_heads};
-    const int group = heads.group(), tiles = (group + 15) / 16, lane = threadIdx.x;
-    const int first = blockIdx.x % tiles * 16, kv_head = blockIdx.x / tiles % p.kv_heads;
-    const int part = blockIdx.x / tiles / p.kv_heads % p.segments;
-    const int index = blockIdx.x / tiles / p.kv_heads / p.segments;
-    const Span span = p.table[index];
-    const int start = part * p.segment, end = min(start + p.segment, span.position / PAGE + 1);
+// Attention for spans of one row. A block takes a `RowPart`, with one warp or, if heads are wide, with
+// a `Team`. If the span has only one segment, the result goes straight to `out`.
+KERNEL(attend_segments, AttendSegmentsArgs, SEGMENT_THREADS) {
+    const RowPart block = RowPart::find({p.query_heads, p.kv_heads}, p.segments);
+    const Span span = p.table[block.index];
+    const int* pages = pages_of(p.table, span);
+    const int start = block.part * p.segment, end = min(start + p.segment, span.position / PAGE + 1);
+    const bool all = span.position / PAGE < p.segment, idle = span.rows != 1 || start >= end;
+#if WIDE_HEADS
+    // A few blocks can't keep the memory busy, so they ask for their whole segments at once, while
+    // the previous kernel still runs. The segments of many blocks would not fit in the L2 cache.
+    if (gridDim.x <= FEW_BLOCKS && !idle && start + int(threadIdx.x) < end) {
+        const int page = pages[start + threadIdx.x];
+        prefetch(p.cache + keys_at(page, block.kv_head, p.kv_heads), PAGE_BYTES);
+    }
     await_previous_kernel();
-    if (span.rows != 1 || start >= end) return;
+    if (idle) return;
+
+    Team<1> team;
+    block.load(team.softmax, p.qkv, span.first_row, span.position);
+    const Keys keys = {p.cache, block.kv_head, p.kv_heads, span.position + 1};
+    team.walk(keys, start, end, p.segment, p.scale, InPages{pages});
+    block.store(team, all, p.out, span.first_row, p.partials);
+#else
+    await_previous_kernel();
+    if (idle) return;
 
     Softmax<1> softmax;
-#pragma unroll
-    for (int own = 0; own < 2; own++) {
-        const int number = min(first + own * 8 + lane / 4, group - 1);
-        const Wide at = heads.at(span, kv_head, number, p.query_heads + 2 * p.kv_heads);
-        softmax.load(own, p.qkv + at, span.position);
-    }
-    softmax.restart();
+    block.load(softmax, p.qkv, span.first_row, span.position);
     const auto visit = [&](int page, const char* copy) {
         softmax.absorb<true>(copy, page * PAGE, p.scale);
     };
-    walk_pages<WARP, DECODE_STAGES>(pages_of(p.table, span), span.position + span.rows, p.cache,
-                                    kv_head, p.kv_heads, start, end, visit);
+    walk_pages<WARP, DECODE_STAGES>(pages, span.position + 1, p.cache, block.kv_head, p.kv_heads,
+                                    start, end, visit);
+    Total totals[2];
+#pragma unroll
+    for (int own = 0; own < 2; own++) totals[own].fold(softmax.peaks[own], softmax.mass(own));
+    const auto sums = [&](int own, int i) { return totals[own].mix(0, softmax.sum(own, i)); };
+    block.store<HEAD>(totals, sums, 0, all, p.out, span.first_row, p.partials);
+#endif
+}
 
-#pragma unroll
-    for (int own = 0; own < 2; own++) {
-        const int number = first + own * 8 + lane / 4;
-        const float mass = softmax.mass(own);
-        if (number >= group) continue;
-        if (span.position / PAGE < p.segment) {
-            Total total;
-            total.fold(softmax.peaks[own], mass);
-            const Wide at = heads.at(span, kv_head, number, p.query_heads);
-#pragma unroll
-            for (int i = 0; i < HEAD / 4; i += 2) {
-                reinterpret_cast<unsigned*>(p.out + at)[i * 2 + lane % 4] = total.result(
-                    total.mix(0, softmax.sum(own, i)), total.mix(0, softmax.sum(own, i + 1)));
-            }
-            continue;
-        }
-        const Wide head = Wide(index) * p.query_heads + kv_head * group + number;
-        Partial& partial = p.partials[head * p.segments + part];
-        if (lane % 4 == 0) {
-            partial.peak = softmax.peaks[own];
-            partial.mass = mass;
-        }
-#pragma unroll
-        for (int i = 0; i < HEAD / 4; i += 2) {
-            partial.sums[i * 2 + lane % 4] = {softmax.sum(own, i), softmax.sum(own, i + 1)};
-        }
+// Merges one query's `partials` into its `result`. Each thread computes two numbers.
+INLINE void fold_partials(const Partial* partials, int count, Bf16* result) {
+    Total total;
+    float2 sums = {};
+#pragma unroll 8
+    for (int part = 0; part < count; part++) {
+        const float2 more = partials[part].sums[threadIdx.x];
+        total.fold(partials[part].peak, partials[part].mass);
+        sums = {total.mix(sums.x, more.x), total.mix(sums.y, more.y)};
     }
+    reinterpret_cast<unsigned*>(result)[threadIdx.x] = total.result(sums.x, sums.y);
 }
 
 struct FoldSegmentsArgs {
@@ -130,22 +193,12 @@ struct FoldSegmentsArgs {
     Bf16* out;
 };
 
-// Merges the partials that `attend_segments` left. A block takes one query head of one span, and
-// each thread computes two numbers of the result.
+// Merges the partials that `attend_segments` left. A block takes one query head of one span.
 KERNEL(fold_segments, FoldSegmentsArgs, HEAD / 2) {
     const Span span = p.table[blockIdx.x / p.query_heads];
     const int parts = span.position / PAGE / p.segment + 1;
     await_previous_kernel();
     if (span.rows != 1 || parts == 1) return;
-    p.partials += Wide(blockIdx.x) * p.segments;
-    Total total;
-    float2 sums = {};
-#pragma unroll 8
-    for (int part = 0; part < parts; part++) {
-        const float2 more = p.partials[part].sums[threadIdx.x];
-        total.fold(p.partials[part].peak, p.partials[part].mass);
-        sums = {total.mix(sums.x, more.x), total.mix(sums.y, more.y)};
-    }
     const Wide head = Wide(span.first_row) * p.query_heads + blockIdx.x % p.query_heads;
-    reinterpret_cast<unsigned*>(p.out + head * HEAD)[threadIdx.x] = total.result(sums.x, sums.y);
+    fold_partials(p.partials + Wide(blockIdx.x) * p.segments, parts, p.out + head * HEAD);
 }

@@ -79,6 +79,11 @@ INLINE void pin(unsigned (&pairs)[N][4]) {
     for (int i = 0; i < 4 * N; i++) asm volatile("" : "+r"(pairs[i / 4][i % 4])::"memory");
 }
 
+// Hides `value` from the compiler, so that what is computed from it is not kept across a loop.
+INLINE void pin(unsigned& value) {
+    asm volatile("" : "+r"(value));
+}
+
 #define SUMS_8(n) "+f"(sums[n][0]), "+f"(sums[n][1]), "+f"(sums[n][2]), "+f"(sums[n][3])
 #define SUMS_32(n) SUMS_8(n), SUMS_8(n + 1), SUMS_8(n + 2), SUMS_8(n + 3)
 #define SUMS_64(n) SUMS_32(n), SUMS_32(n + 4)
@@ -128,10 +133,14 @@ INLINE void product_start(float (&sums)[N][4], const unsigned (&a)[4], Panel b, 
         asm volatile(WGMMA(64, "%37", "{%32, %33, %34, %35}, %36, adds, 1, 1, %38")
                      : SUMS_64(0)
                      : INPUTS);
-    } else {
-        static_assert(N == 16);
+    } else if constexpr (N == 16) {
         asm volatile(WGMMA(128, "%69", "{%64, %65, %66, %67}, %68, adds, 1, 1, %70")
                      : SUMS_128(0)
+                     : INPUTS);
+    } else {
+        static_assert(N == 32);
+        asm volatile(WGMMA(256, "%133", "{%128, %129, %130, %131}, %132, adds, 1, 1, %134")
+                     : SUMS_128(0), SUMS_128(16)
                      : INPUTS);
     }
 #undef INPUTS

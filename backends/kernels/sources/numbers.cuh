@@ -43,6 +43,10 @@ INLINE float add_dot(float4 x, float4 y, float sum) {
     return fmaf(x.x, y.x, fmaf(x.y, y.y, fmaf(x.z, y.z, fmaf(x.w, y.w, sum))));
 }
 
+INLINE float sigmoid(float x) {
+    return __fdividef(1.0f, 1 + __expf(-x));
+}
+
 // `silu(by) * up`.
 INLINE float gate(float by, float up) {
     return __fdividef(by, 1 + __expf(-by)) * up;

@@ -28,14 +28,11 @@ struct QueryTile {
     int first, count;
     int length;
 
-    // Finds this thread block's tile of queries. The start of a span also cuts a tile in two, so
-    // tile `t` of span `i` goes to block `t + i`. That leaves a few blocks empty, but needs no list
-    // of tiles.
-    INLINE QueryTile find(const Span* table, int spans, Heads heads, Cuts cuts, int length) {
-        // Later tiles of queries have more positions to attend to, so they go to the thread blocks
-        // that start first.
-        const int block = gridDim.x - 1 - blockIdx.x, number = block / heads.kv;
-        const int group = heads.group();
+    // Finds the tile of queries of `block`. The start of a span also cuts a tile in two, so tile `t`
+    // of span `i` goes to block `t + i`. That leaves a few blocks empty, but needs no list of tiles.
+    INLINE QueryTile find(const Span* table, int spans, Heads heads, Cuts cuts, int length,
+                          int block) {
+        const int number = block / heads.kv, group = heads.group();
         const auto start = [=](int i, Span s) { return cuts.tile_of(s.first_row * group) + i; };
         const int index = find_span(table, spans, number, start), tile = number - index;
         const Span span = table[index];
@@ -67,8 +64,8 @@ struct QueryTile {
     }
 
     // Loads a warp's queries, which start at query `warp_first` of the tile.
-    template <int M>
-    MEMBER void load(Softmax<M>& softmax, int warp_first, const Bf16* qkv) const {
+    template <int M, int WARPS>
+    MEMBER void load(Softmax<M, WARPS>& softmax, int warp_first, const Bf16* qkv) const {
 #pragma unroll
         for (int own = 0; own < 2 * M; own++) {
             const int query = warp_first + own * 8 + threadIdx.x % WARP / 4;
@@ -79,10 +76,9 @@ struct QueryTile {
     }
 
     // Stores a warp's results. `sums(own, n)` gives this lane's two sums among numbers `8 * n` to
-    // `8 * n + 7` of its query `own`.
-    template <int OWNED, typename Sums>
-    MEMBER void store(const Total (&totals)[OWNED], int warp_first, Bf16* out,
-                                          Sums sums) const {
+    // `8 * n + 7` of its query `own`, which has `COLUMNS` numbers from `out` on.
+    template <int COLUMNS = HEAD, int OWNED, typename Sums>
+    MEMBER void store(const Total (&totals)[OWNED], int warp_first, Bf16* out, Sums sums) const {
 #pragma unroll
         for (int own = 0; own < OWNED; own++) {
             const int query = warp_first + own * 8 + threadIdx.x % WARP / 4;
@@ -90,19 +86,13 @@ struct QueryTile {
             const Wide at = heads.at(span, kv_head, first + query, heads.query);
             unsigned* pairs = reinterpret_cast<unsigned*>(out + at) + threadIdx.x % 4;
 #pragma unroll
-            for (int n = 0; n < HEAD / 8; n++) {
+            for (int n = 0; n < COLUMNS / 8; n++) {
                 const float2 two = sums(own, n);
                 pairs[n * 4] = totals[own].result(two.x, two.y);
             }
         }
     }
 };
-
-// Attends from a tile of queries. `reading_groups.cu` defines it for Hopper, and `reading_warps.cu`
-// for other GPUs.
-template <bool CAUSAL>
-INLINE void attend(const QueryTile<CAUSAL>& tile, const Bf16* qkv, const Bf16* cache, float scale,
-                   int segment, Bf16* out);
 
 struct AttendArgs {
     const Span* table;
@@ -115,23 +105,45 @@ struct AttendArgs {
     // For `attend_rows`, the pages in a segment, one of the fixed ranges in which attention goes
     // through the KV cache. For `attend_fully`, how many positions each row sees.
     int reach;
+    // How many tiles of queries there are over all KV heads, counting the empty ones.
+    int tiles;
+    // Scratch memory for the sums of each block of `reading_wide.cu`.
+    float4* folded;
     Bf16* out;
 };
+
+// Finds tiles of queries from attention's arguments.
+template <bool CAUSAL>
+struct Read : AttendArgs {
+    // Later tiles of queries have more positions to attend to, so their turns come first.
+    MEMBER QueryTile<CAUSAL> tile(int turn) const {
+        return QueryTile<CAUSAL>::find(table, spans, {query_heads, kv_heads}, {low_tiles, low},
+                                       reach, tiles - 1 - turn);
+    }
+
+    // The pages in each of the segments that `tile` goes through.
+    MEMBER int segment(const QueryTile<CAUSAL>& tile) const {
+        return CAUSAL ? reach : tile.page_count();
+    }
+};
+
+// Attends from this block's tiles of queries. One of these files defines it:
+//
+//                          Hopper              Other GPUs
+//   Heads of 64 or 128     reading_groups.cu   reading_warps.cu
+//   Wide heads, of 256     reading_wide.cu     reading_teams.cu
+template <bool CAUSAL>
+INLINE void attend(const Read<CAUSAL>& p);
 
 // Causal attention for the spans that have several rows.
 KERNEL(attend_rows, AttendArgs, READ_THREADS, 1) {
     await_previous_kernel();
-    const Heads heads = {p.query_heads, p.kv_heads};
-    const auto tile = QueryTile<true>::find(p.table, p.spans, heads, {p.low_tiles, p.low}, 0);
-    if (!tile.is_empty()) attend(tile, p.qkv, p.cache, p.scale, p.reach, p.out);
+    attend(Read<true>{p});
 }
 
 // Attention without a causal mask, for vision: every row sees the first `reach` positions. They are
 // attended to in one pass, and not cut into segments as in `attend_rows`.
 KERNEL(attend_fully, AttendArgs, READ_THREADS, 1) {
     await_previous_kernel();
-    const Heads heads = {p.query_heads, p.kv_heads};
-    const Cuts cuts = {p.low_tiles, p.low};
-    const auto tile = QueryTile<false>::find(p.table, p.spans, heads, cuts, p.reach);
-    if (!tile.is_empty()) attend(tile, p.qkv, p.cache, p.scale, tile.page_count(), p.out);
+    attend(Read<false>{p});
 }

@@ -1,12 +1,14 @@
 // A read's attention without Hopper's instructions: every warp both fetches and computes.
 
 template <bool CAUSAL>
-INLINE void attend(const QueryTile<CAUSAL>& tile, const Bf16* qkv, const Bf16* cache, float scale,
-                   int segment, Bf16* out) {
+INLINE void attend(const Read<CAUSAL>& p) {
+    const auto tile = p.tile(blockIdx.x);
+    if (tile.is_empty()) return;
+    const int segment = p.segment(tile);
     constexpr int M = READ_QUERIES / (READ_THREADS / WARP) / 16;
     const int warp_first = threadIdx.x / WARP * M * 16;
     Softmax<M> softmax;
-    tile.load(softmax, warp_first, qkv);
+    tile.load(softmax, warp_first, p.qkv);
 
     // The attention sums over the finished segments of the KV cache are kept in shared memory,
     // since no registers are left.
@@ -24,9 +26,9 @@ INLINE void attend(const QueryTile<CAUSAL>& tile, const Bf16* qkv, const Bf16* c
     const auto visit = [&](int page, const char* copy) {
         const int start = page * PAGE;
         if (start + PAGE - 1 <= earliest) {
-            softmax.absorb<false>(copy, start, scale);
+            softmax.absorb<false>(copy, start, p.scale);
         } else if (start <= latest) {
-            softmax.absorb<true>(copy, start, scale);
+            softmax.absorb<true>(copy, start, p.scale);
         }
         if (page + 1 < segment_end) return;
 #pragma unroll
@@ -40,9 +42,9 @@ INLINE void attend(const QueryTile<CAUSAL>& tile, const Bf16* qkv, const Bf16* c
         softmax.restart();
         segment_end = min(segment_end + segment, end);
     };
-    walk_pages<READ_THREADS, READ_STAGES>(tile.pages, tile.length, cache, tile.kv_head,
+    walk_pages<READ_THREADS, READ_STAGES>(tile.pages, tile.length, p.cache, tile.kv_head,
                                           tile.heads.kv, 0, end, visit);
-    tile.store(totals, warp_first, out, [&](int own, int n) {
+    tile.store(totals, warp_first, p.out, [&](int own, int n) {
         return float2{sum(own, 2 * n), sum(own, 2 * n + 1)};
     });
 }

@@ -1,4 +1,4 @@
-// The kernels in which a block takes one row: embedding, norms, biases, rope, and adding up the
+// The kernels in which a block takes one row: embedding, norms, biases, and adding up the
 // experts' results. `stride` is always the padded width of a row.
 
 // Visits a row of `stride` numbers four at a time.
@@ -128,32 +128,6 @@ KERNEL(layer_norm, LayerNormArgs, ROW_THREADS) {
     }
 }
 
-struct NormHeadsArgs {
-    Bf16* qkv;
-    const float* query_gains;
-    const float* key_gains;
-    float epsilon;
-    int query_heads, kv_heads;
-};
-
-// Norms each query head and each key head in place. A warp takes a head.
-KERNEL(norm_heads, NormHeadsArgs, ROW_THREADS) {
-    await_previous_kernel();
-    p.qkv += Wide(blockIdx.x) * (p.query_heads + 2 * p.kv_heads) * HEAD;
-    const int first = threadIdx.x % WARP * 4;
-    const int heads = p.query_heads + p.kv_heads;
-    for (int head = threadIdx.x / WARP; head < heads; head += ROW_THREADS / WARP) {
-        static_assert(HEAD <= 4 * WARP, "a lane takes at most four numbers");
-        Bf16* place = p.qkv + head * HEAD + first;
-        const float4 v = first < HEAD ? load_four(place) : float4{0, 0, 0, 0};
-        const float scale = rsqrtf(sum_over<WARP>(add_dot(v, v, 0)) / HEAD + p.epsilon);
-        if (first < HEAD) {
-            const float* gains = head < p.query_heads ? p.query_gains : p.key_gains;
-            store_four(place, times(add_scaled(scale, v, {}), load_four(gains + first)));
-        }
-    }
-}
-
 INLINE float gelu(float x) {
     return 0.5f * x * (1 + tanhf(0.7978845608f * fmaf(0.044715f * x * x, x, x)));
 }
@@ -204,56 +178,6 @@ KERNEL(sigmoid_gate, SigmoidGateArgs, ROW_THREADS) {
     EACH_FOUR(at, p.x_stride) dot = add_dot(load_four(x + at), load_four(p.weights + at), dot);
     const float scale = 1 / (1 + expf(-sum_over_row(dot)));
     EACH_FOUR(at, p.out_stride) store_four(out + at, add_scaled(scale, load_four(out + at), {}));
-}
-
-struct RopeAndCacheArgs {
-    const Span* table;
-    int spans;
-    Bf16* qkv;
-    const float* frequencies;
-    Bf16* cache;
-    int query_heads, kv_heads;
-};
-
-KERNEL(rope_and_cache, RopeAndCacheArgs, ROW_THREADS) {
-    constexpr int HALF = HEAD / 2;
-    const int row = blockIdx.x;
-    const auto first_row = [](int, Span span) { return span.first_row; };
-    const Span span = p.table[find_span(p.table, p.spans, row, first_row)];
-    const int position = span.position + row - span.first_row;
-    const int page = pages_of(p.table, span)[position / PAGE];
-
-    __shared__ float sines[HALF], cosines[HALF];
-    if (threadIdx.x < HALF) {
-        sincosf(position * p.frequencies[threadIdx.x], &sines[threadIdx.x], &cosines[threadIdx.x]);
-    }
-    __syncthreads();
-    await_previous_kernel();
-
-    const int heads = p.query_heads + 2 * p.kv_heads;
-    EACH_FOUR(at, heads * HALF) {
-        const int head = at / HALF, i = at % HALF;
-        Bf16* place = p.qkv + (Wide(row) * heads + head) * HEAD;
-        float4 a = load_four(place + i), b = load_four(place + HALF + i);
-        const bool value = head >= p.query_heads + p.kv_heads;
-        if (!value) {
-            const auto rotate = [&](float& x, float& y, int pair) {
-                const float rotated = fmaf(x, cosines[pair], -y * sines[pair]);
-                y = fmaf(y, cosines[pair], x * sines[pair]);
-                x = rotated;
-            };
-            rotate(a.x, b.x, i);
-            rotate(a.y, b.y, i + 1);
-            rotate(a.z, b.z, i + 2);
-            rotate(a.w, b.w, i + 3);
-        }
-        if (head >= p.query_heads) {
-            place = p.cache + keys_at(page, (head - p.query_heads) % p.kv_heads, p.kv_heads) +
-                    (value * PAGE + position % PAGE) * HEAD;
-        }
-        store_four(place + i, a);
-        store_four(place + HALF + i, b);
-    }
 }
 
 struct CombineArgs {

@@ -49,14 +49,24 @@ struct Total {
     }
 };
 
+// One query's softmax over one segment, a fixed range of the KV cache's pages.
+struct Partial {
+    float peak, mass;
+    float2 sums[HEAD / 2];
+};
+
 // The softmax of `16 * M` queries within one segment. Each lane works on `2 * M` of them, which it
 // numbers with `own`: its query `own` is the warp's query `own * 8 + lane / 4`.
-template <int M>
+//
+// If several `WARPS` have the same queries, each keeps the sums for only some columns of the values.
+template <int M, int WARPS = 1>
 struct Softmax {
+    static constexpr int COLUMNS = HEAD / WARPS;
+
     unsigned queries[M][HEAD / 16][4];
     int positions[2 * M];
     float peaks[2 * M], masses[2 * M];
-    float sums[M][HEAD / 8][4];
+    float sums[M][COLUMNS / 8][4];
     // The factor by which `rescale` must multiply each query's sums after the latest `weigh`.
     float kept[2 * M];
 
@@ -85,7 +95,7 @@ struct Softmax {
             peaks[own] = NO_PEAK;
             masses[own] = 0;
 #pragma unroll
-            for (int i = 0; i < HEAD / 4; i++) sum(own, i) = 0;
+            for (int i = 0; i < COLUMNS / 4; i++) sum(own, i) = 0;
         }
     }
 
@@ -98,13 +108,14 @@ struct Softmax {
         if (MASK) hide_future(start, scores);
         weigh(scale, scores);
         rescale();
-        add_values(page + KEY_BYTES, scores);
+        add_values(page + KEY_BYTES, 0, scores);
     }
 
     // The remaining members are the steps of `absorb`.
     typedef float Scores[M][PAGE / 8][4];
 
-    INLINE float& score_of(Scores& scores, int own, int i) {
+    template <int N>
+    INLINE float& score_of(float (&scores)[M][N][4], int own, int i) {
         return scores[own / 2][i / 2][own % 2 * 2 + i % 2];
     }
 
@@ -147,7 +158,7 @@ struct Softmax {
 #pragma unroll
         for (int own = 0; own < 2 * M; own++) {
 #pragma unroll
-            for (int i = 0; i < HEAD / 4; i++) sum(own, i) *= kept[own];
+            for (int i = 0; i < COLUMNS / 4; i++) sum(own, i) *= kept[own];
         }
     }
 
@@ -160,6 +171,8 @@ struct Softmax {
         }
     }
 
+    // `score` scores the first `8 * N` of `keys`. `add_values` adds the weighted `values`, from
+    // column `8 * first_chunk` on.
 #if PORTABLE
     // Each query, and later its weights, is spread over four neighbouring lanes. This reads a pair
     // of numbers from one of those four.
@@ -176,7 +189,8 @@ struct Softmax {
         sum = fmaf(second_of(pair), second, fmaf(first_of(pair), first, sum));
     }
 
-    MEMBER void score(const char* keys, Scores& scores) const {
+    template <int N>
+    MEMBER void score(const char* keys, float (&scores)[M][N][4]) const {
 #pragma unroll 1
         for (int peer = 0; peer < 4; peer++) {
 #pragma unroll
@@ -188,7 +202,7 @@ struct Softmax {
                     shown[own] = from_neighbour(pair, peer);
                 }
 #pragma unroll
-                for (int i = 0; i < PAGE / 4; i++) {
+                for (int i = 0; i < 2 * N; i++) {
                     const int row = threadIdx.x % 4 * 2, below = i / 2 * 8 + i % 2;
                     const unsigned key = pair_at(keys, row, below, chunk, peer);
 #pragma unroll
@@ -201,7 +215,7 @@ struct Softmax {
         }
     }
 
-    MEMBER void add_values(const char* values, Scores& weights) {
+    MEMBER void add_values(const char* values, int first_chunk, Scores& weights) {
 #pragma unroll 1
         for (int peer = 0; peer < 4; peer++) {
 #pragma unroll
@@ -213,9 +227,10 @@ struct Softmax {
                     shown[own] = from_neighbour(pack(a, b), peer);
                 }
 #pragma unroll
-                for (int chunk = 0; chunk < HEAD_CHUNKS; chunk++) {
-                    const unsigned a = pair_at(values, 2 * peer, i * 4, chunk, threadIdx.x % 4);
-                    const unsigned b = pair_at(values, 2 * peer, i * 4 + 1, chunk, threadIdx.x % 4);
+                for (int chunk = 0; chunk < COLUMNS / 8; chunk++) {
+                    const int at = first_chunk + chunk;
+                    const unsigned a = pair_at(values, 2 * peer, i * 4, at, threadIdx.x % 4);
+                    const unsigned b = pair_at(values, 2 * peer, i * 4 + 1, at, threadIdx.x % 4);
 #pragma unroll
                     for (int own = 0; own < 2 * M; own++) {
                         add_pair(sum(own, 2 * chunk), shown[own], first_of(a), first_of(b));
@@ -226,12 +241,13 @@ struct Softmax {
         }
     }
 #else
-    MEMBER void score(const char* keys, Scores& scores) const {
+    template <int N>
+    MEMBER void score(const char* keys, float (&scores)[M][N][4]) const {
         const int lane = threadIdx.x % WARP;
 #pragma unroll
         for (int k = 0; k < HEAD / 16; k++) {
 #pragma unroll
-            for (int n = 0; n < PAGE / 16; n++) {
+            for (int n = 0; n < N / 2; n++) {
                 unsigned b[4];
                 const int row = lane / 16 * 8 + lane % 8;
                 load_matrices(b, keys + chunk_at<HEAD_CHUNKS>(row, 2 * k + lane / 8 % 2, n * 16));
@@ -244,7 +260,7 @@ struct Softmax {
         }
     }
 
-    MEMBER void add_values(const char* values, const Scores& weights) {
+    MEMBER void add_values(const char* values, int first_chunk, const Scores& weights) {
         const int lane = threadIdx.x % WARP;
 #pragma unroll
         for (int k = 0; k < PAGE / 16; k++) {
@@ -252,8 +268,8 @@ struct Softmax {
 #pragma unroll
             for (int m = 0; m < M; m++) round_weights(a[m], weights[m], k);
 #pragma unroll
-            for (int n = 0; n < HEAD / 16; n++) {
-                const int chunk = 2 * n + lane / 16;
+            for (int n = 0; n < COLUMNS / 16; n++) {
+                const int chunk = first_chunk + 2 * n + lane / 16;
                 load_transposed(b, values + chunk_at<HEAD_CHUNKS>(lane % 16, chunk, k * 16));
 #pragma unroll
                 for (int m = 0; m < M; m++) {

@@ -27,6 +27,20 @@ INLINE const int* pages_of(const Span* table, const Span& span) {
     return reinterpret_cast<const int*>(table) + span.pages_at;
 }
 
+// Where one of the step's rows lies in its request.
+struct Place {
+    const int* pages;
+    int position;
+
+    INLINE Place of_row(const Span* table, int spans, int row) {
+        const auto first_row = [](int, Span span) { return span.first_row; };
+        const Span span = table[find_span(table, spans, row, first_row)];
+        return {pages_of(table, span), span.position + row - span.first_row};
+    }
+
+    MEMBER int page() const { return pages[position / PAGE]; }
+};
+
 // Where one head's keys start in a layer's cache. `PAGE` rows of keys are followed by their values.
 INLINE Wide keys_at(int page, int kv_head, int kv_heads) {
     return (Wide(page) * kv_heads + kv_head) * (2 * PAGE * HEAD);

@@ -8,7 +8,7 @@ use std::mem::offset_of;
 use crate::delta;
 use crate::quantised::{self, QuantisedTile, WIDEN_THREADS};
 use crate::reading::Reading;
-use crate::{CHOOSE_ROWS, DECODE_STAGES, Dialect, PAGE, ROW_THREADS, SAMPLE_THREADS, Tile, WARP};
+use crate::{CHOOSE_ROWS, Dialect, ROW_THREADS, SAMPLE_THREADS, Tile, WARP, attention};
 
 include!(concat!(env!("OUT_DIR"), "/kernels.rs"));
 
@@ -79,10 +79,6 @@ impl Kernel {
                 let reading = Reading::new(dialect, head_size);
                 (reading.threads, reading.shared_bytes)
             }
-            Self::AttendSegments => {
-                (WARP, dialect.stages(DECODE_STAGES) * 2 * PAGE * head_size * 2)
-            }
-            Self::FoldSegments => (head_size / 2, 0),
             Self::Convolve => (delta::CONVOLVE_THREADS, 0),
             Self::DeltaRead => (delta::READ_THREADS, 0),
             Self::DeltaDecode => (delta::DECODE_THREADS, 0),
@@ -91,7 +87,7 @@ impl Kernel {
             Self::Widen | Self::EmbedQuantised => widening(0),
             Self::MatmulQuantisedShort => widening(short.rows),
             Self::MatmulQuantisedTall => widening(tall.rows),
-            _ => (ROW_THREADS, 0),
+            _ => attention::block(self, dialect, head_size).unwrap_or((ROW_THREADS, 0)),
         }
     }
 }

@@ -17,6 +17,7 @@
 //!   stride apart.
 //! - A layer's cache holds, for each page and KV head, [`PAGE`] keys and then their values.
 
+pub mod attention;
 pub mod delta;
 mod kernel;
 mod quantised;
@@ -31,7 +32,7 @@ pub use source::{Dialect, source};
 pub use tile::{Epilogue, Extent, Tile};
 
 /// The head sizes that attention can be compiled for.
-pub const HEAD_SIZES: [usize; 2] = [64, 128];
+pub const HEAD_SIZES: [usize; 3] = [64, 128, 256];
 
 /// The positions in a page of the KV cache. Attention processes a page at a time.
 pub const PAGE: usize = 64;
@@ -57,8 +58,8 @@ pub const GATHER_ROWS: usize = ROW_THREADS / WARP;
 /// How many gated numbers one thread block of [`Kernel::GatePairs`] computes.
 pub const GATE_RESULTS: usize = 4 * ROW_THREADS;
 
-/// The query heads that a block of [`Kernel::AttendSegments`] takes.
-pub const DECODE_QUERIES: usize = 16;
+/// The numbers that a block takes in a kernel that works number by number, such as [`Kernel::Silu`].
+pub const ELEMENTS: usize = 4 * ROW_THREADS;
 
 /// The largest vocabulary that [`Kernel::SampleRows`] takes.
 pub const MOST_LOGITS: usize = 1 << 20;
@@ -73,7 +74,6 @@ const _: () = assert!(MOST_TOP_LOGPROBS <= MOST_TOP_K, "both share the kernel's 
 const WARP: usize = 32;
 const SAMPLE_THREADS: usize = WARP * WARP;
 const ROW_THREADS: usize = 256;
-const DECODE_STAGES: usize = 2;
 
 /// On Hopper, a warp group of four warps multiplies together, and computes this many rows.
 const GROUP_ROWS: usize = 64;
@@ -89,9 +89,4 @@ pub fn shares(rows: usize, matrices: usize, height: usize) -> usize {
     // At worst, each matrix's last thread block has a single row.
     let ragged = matrices.min(rows);
     ragged + (rows - ragged) / height
-}
-
-/// The bytes in which [`Kernel::AttendSegments`] leaves one query's softmax over one segment.
-pub fn partial_bytes(head_size: usize) -> usize {
-    (2 + head_size) * size_of::<f32>()
 }

@@ -2,8 +2,8 @@
 
 use crate::reading::Reading;
 use crate::{
-    CHOOSE_ROWS, DECODE_STAGES, Epilogue, MOST_EXPERTS, MOST_LOGITS, MOST_TOP_K, MOST_TOP_LOGPROBS,
-    PAGE, ROW_BLOCK, ROW_THREADS, SAMPLE_THREADS, STEP, Tile,
+    CHOOSE_ROWS, Epilogue, MOST_EXPERTS, MOST_LOGITS, MOST_TOP_K, MOST_TOP_LOGPROBS, PAGE,
+    ROW_BLOCK, ROW_THREADS, SAMPLE_THREADS, STEP, Tile, attention,
 };
 
 /// Which instructions the kernels use.
@@ -53,16 +53,23 @@ pub fn source(dialect: Dialect, head_size: usize) -> String {
         ("READ_THREADS", reading.threads),
         ("READ_QUERIES", reading.queries),
         ("READ_STAGES", reading.stages),
-        ("DECODE_STAGES", dialect.stages(DECODE_STAGES)),
+        ("HELD_NUMBERS", reading.held),
+        ("NEAR_NUMBERS", reading.near),
     ];
-    let sizes = [&sizes[..], &crate::delta::SIZES].concat();
+    let sizes = [&sizes[..], &attention::sizes(dialect, head_size), &crate::delta::SIZES].concat();
+    let is_wide = attention::is_wide(head_size);
     let tiles = ["WIDE", "LARGE", "MEDIUM", "SMALL"].into_iter().zip(Tile::all(dialect));
     let tiles = tiles.map(|(name, tile)| format!("#define {name}_TILE {}\n", tile.parameters()));
     // Each file may use the files before it.
     let files = [
         source_file!("table.cuh"),
         source_file!("softmax.cuh"),
+        source_file!("team.cuh"),
         source_file!("attention.cu"),
+        source_file!("rope.cuh"),
+        source_file!("rope.cu"),
+        source_file!("indexer.cu"),
+        source_file!("sparse.cu"),
         source_file!("reading.cu"),
         source_file!("product.cuh"),
         source_file!("matmul.cu"),
@@ -73,23 +80,32 @@ pub fn source(dialect: Dialect, head_size: usize) -> String {
         source_file!("groups.cu"),
         source_file!("window.cu"),
         source_file!("rows.cu"),
+        source_file!("elements.cu"),
+        source_file!("streams.cu"),
         source_file!("gates.cu"),
         source_file!("states.cuh"),
         source_file!("convolve.cu"),
         source_file!("delta_state.cuh"),
         source_file!("delta.cu"),
     ];
-    let for_reads = match dialect {
+    let for_hopper = match dialect {
         Dialect::Hopper => concat!(
             source_file!("panel.cuh"),
             source_file!("hopper.cuh"),
             source_file!("pipeline.cuh"),
-            source_file!("reading_groups.cu"),
+            source_file!("group_softmax.cuh"),
             source_file!("matmul_groups.cu"),
         ),
-        _ => source_file!("reading_warps.cu"),
+        _ => "",
     };
-    String::from_iter(tiles) + &preamble(dialect, &sizes) + &files.concat() + for_reads
+    let for_reads = match (dialect, is_wide) {
+        (Dialect::Hopper, false) => source_file!("reading_groups.cu"),
+        (Dialect::Hopper, true) => source_file!("reading_wide.cu"),
+        (_, false) => source_file!("reading_warps.cu"),
+        (_, true) => source_file!("reading_teams.cu"),
+    };
+    let macros = String::from_iter(tiles) + &format!("#define WIDE_HEADS {}\n", u8::from(is_wide));
+    macros + &preamble(dialect, &sizes) + &files.concat() + for_hopper + for_reads
 }
 
 /// The start of every source: the constants, including `sizes`, and the basic functions.

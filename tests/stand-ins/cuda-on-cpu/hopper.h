@@ -62,7 +62,7 @@ struct Started {
 };
 
 struct Products {
-    static constexpr unsigned MOST = 16;
+    static constexpr unsigned MOST = 32;
     Started ring[MOST];
     unsigned started, done;
     int batches;

@@ -3,6 +3,7 @@
 //! `ops.rs` turns each operation into kernel launches.
 
 mod attention;
+mod choices;
 mod cores;
 mod delta;
 mod fused;
@@ -15,10 +16,13 @@ mod matmuls;
 mod ops;
 mod outputs;
 mod product;
+mod rope;
 mod routes;
 mod sampler;
+mod scope;
 mod slots;
 mod sorted;
+pub(crate) mod streams;
 mod weight_scratch;
 mod windows;
 
@@ -75,7 +79,8 @@ impl GpuQueue {
     ) -> Result<Self> {
         let (rows, spans) = (workspace.rows.get(), workspace.spans);
         let launches = program.all_ops().iter().filter_map(most_launches).sum();
-        let attention = program.heads().map(|heads| Attention::new(context, heads, workspace));
+        let attention =
+            program.heads().map(|heads| Attention::new(context, program, heads, workspace));
         // With an expert cache, a read borrows the memory for its routes from that cache.
         let experts = program.experts().filter(|_| !(with_slots && lane == Lane::Read));
         let routes = experts.map(|shape| Routes::new(&mut Arena::Fresh(context), shape, rows));

@@ -3,17 +3,16 @@
 //! To add an operation, write its kernel in `laneway-kernels`, and give it an arm in both
 //! `most_launches` and `GpuQueue::launch`.
 
-use laneway_device::{Activation, Buffers, Op, Program, Result, VectorId, WeightTables};
+use laneway_device::{Activation, Buffers, Op, Program, Result, WeightTables};
 use laneway_kernels::{
     BiasHiddenArgs, BiasOperandArgs, EmbedArgs, EmbedQuantisedArgs, Kernel, LayerNormArgs,
-    NormHeadsArgs, NormOutputsArgs, NormRowsArgs, RopeAndCacheArgs, SigmoidGateArgs,
+    NormRowsArgs, SigmoidGateArgs,
 };
 
-use super::attention::Addresses;
 use super::delta::DeltaNet;
-use super::outputs::Outputs;
 use super::product::{Out, Product};
-use super::{GpuQueue, borrowed};
+use super::scope::Scope;
+use super::{GpuQueue, borrowed, rope, streams};
 use crate::{Cache, Experts, Hidden, Matrix, Operand, Vector};
 
 /// The most kernels that `op` launches in a decode step, or `None` if the GPU can't run it.
@@ -36,7 +35,18 @@ pub fn most_launches(op: &Op) -> Option<usize> {
         | Op::DeltaRule { .. }
         | Op::GatedNorm { .. }
         | Op::RopeAndCache { .. } => Some(1),
-        Op::Route { .. } | Op::Logits { .. } => Some(2),
+        Op::Silu { .. }
+        | Op::Round { .. }
+        | Op::Add { .. }
+        | Op::Spread { .. }
+        | Op::NormStreams { .. }
+        | Op::MixStreams { .. }
+        | Op::InjectStreams { .. }
+        | Op::GateNgrams { .. } => Some(1),
+        Op::Route { .. } | Op::Logits { .. } | Op::BareLogits { .. } | Op::CacheIndex { .. } => {
+            Some(2)
+        }
+        Op::SparseAttention { .. } => Some(4),
         // A matmul takes one launch for each dtype in its weights, and the weights for queries,
         // keys and values may have three different dtypes.
         Op::Matmul { .. } | Op::Attention { .. } | Op::Experts { .. } => Some(3),
@@ -67,11 +77,10 @@ impl GpuQueue {
     /// the current step. That shows that every buffer, weight and page that `op` touches exists.
     pub(super) unsafe fn launch(&mut self, op: &Op, memory: Memory<'_>) -> Result<()> {
         const CHECKED: &str = "the queue was made for a program with this operation";
-        let Memory { weights, buffers, cache, .. } = memory;
+        let Memory { weights, buffers, .. } = memory;
         let Self { launcher, step, matmuls, .. } = self;
-        let (gpu, sizes, table) = (launcher.context(), step.sizes()?, self.table.address());
-        let (rows, vector) = (sizes.rows, |id: VectorId| weights[id].on(gpu));
-        let layer = |layer| cache.expect("the step has checked the cache").layer(gpu, layer);
+        let scope = Scope::new(launcher, step, &self.table, memory)?;
+        let (gpu, rows, vector) = (launcher.context(), scope.sizes.rows, |id| scope.vector(id));
         let multiply = |x, matrix: &Matrix, out| {
             matmuls.dense(launcher, Product { rows, x, weights: matrix.into(), out })
         };
@@ -107,17 +116,6 @@ impl GpuQueue {
                     let arguments = LayerNormArgs { x, gains, bias, epsilon, out, width, stride };
                     launcher.launch(rows, arguments)
                 }
-                Op::NormHeads { qkv, heads, query_gains, key_gains, epsilon } => {
-                    let arguments = NormHeadsArgs {
-                        qkv: buffers[qkv].on(gpu)?,
-                        query_gains: vector(query_gains)?,
-                        key_gains: vector(key_gains)?,
-                        epsilon,
-                        query_heads: heads.query as i32,
-                        kv_heads: heads.kv as i32,
-                    };
-                    launcher.launch(rows, arguments)
-                }
                 Op::Matmul { x, weights: id, out } => {
                     multiply(&buffers[x], &weights[id], Out::Store(&buffers[out]))
                 }
@@ -144,27 +142,24 @@ impl GpuQueue {
                     let (out, _, out_stride) = buffers[out].layout(gpu)?;
                     launcher.launch(rows, SigmoidGateArgs { x, weights, out, x_stride, out_stride })
                 }
-                Op::RopeAndCache { qkv, heads, frequencies, axes: None, kv_layer } => {
-                    let arguments = RopeAndCacheArgs {
-                        table,
-                        spans: sizes.spans as i32,
-                        qkv: buffers[qkv].on(gpu)?,
-                        frequencies: vector(frequencies)?,
-                        cache: layer(kv_layer)?,
-                        query_heads: heads.query as i32,
-                        kv_heads: heads.kv as i32,
-                    };
-                    launcher.launch(rows, arguments)
+                Op::NormHeads { .. } | Op::RopeAndCache { .. } | Op::CacheIndex { .. } => {
+                    rope::launch(scope, None, op)
                 }
-                Op::Attention { qkv, kv_layer, scale, length, out, .. } => {
-                    let (qkv, out) = (buffers[qkv].on(gpu)?, buffers[out].on(gpu)?);
-                    let at = Addresses { table, qkv, cache: layer(kv_layer)?, out };
-                    self.attention.as_ref().expect(CHECKED).run(launcher, sizes, at, scale, length)
+                Op::Attention { .. } | Op::SparseAttention { .. } => {
+                    self.attention.as_ref().expect(CHECKED).launch(scope, op)
                 }
                 Op::Convolve { .. }
                 | Op::DeltaRule { .. }
                 | Op::GatedNorm { .. }
                 | Op::GateEach { .. } => self.delta_net(memory)?.launch(op),
+                Op::Silu { .. }
+                | Op::Round { .. }
+                | Op::Add { .. }
+                | Op::Spread { .. }
+                | Op::NormStreams { .. }
+                | Op::MixStreams { .. }
+                | Op::InjectStreams { .. }
+                | Op::GateNgrams { .. } => streams::launch(scope, None, op),
                 Op::Route { x, router, renormalise, .. } => {
                     step.routed = false;
                     matmuls.forget();
@@ -181,16 +176,8 @@ impl GpuQueue {
                     matmuls.run(launcher, routes, (&buffers[x], rows), window)?;
                     matmuls.combine(launcher, routes, rows, scale, &buffers[sum])
                 }
-                Op::Logits { .. } if sizes.outputs == 0 => Ok(()),
-                Op::Logits { x, gains, epsilon, head, scale } => {
-                    let Outputs { last_rows, logits, .. } = self.outputs.as_ref().expect(CHECKED);
-                    let (x, width, stride) = buffers[x].layout(gpu)?;
-                    let (gains, out) = (vector(gains)?, last_rows.on(gpu)?);
-                    let norm = NormOutputsArgs { table, x, gains, epsilon, out, width, stride };
-                    launcher.launch(sizes.spans, norm)?;
-                    let (weights, out) = ((&weights[head]).into(), Out::Scores(logits, scale));
-                    Product { rows: sizes.outputs, x: last_rows, weights, out }.run(launcher)?;
-                    step.logits = sizes.outputs * logits.width;
+                Op::Logits { .. } | Op::BareLogits { .. } => {
+                    step.logits = self.outputs.as_ref().expect(CHECKED).launch(scope, op)?;
                     Ok(())
                 }
                 _ => Err(op.unsupported()),

@@ -3,10 +3,14 @@
 
 use std::sync::Arc;
 
-use laneway_device::{Draw, Drawn, Result};
+use laneway_device::{Draw, Drawn, Op, Result};
+use laneway_kernels::{CopyOutputsArgs, NormOutputsArgs};
 
 use super::launcher::Launcher;
+use super::product::{Out, Product};
 use super::sampler::Sampler;
+use super::scope::Scope;
+use super::streams::element_blocks;
 use crate::buffers::Grid;
 use crate::handles::{Context, HostArray};
 use crate::require;
@@ -15,9 +19,9 @@ use crate::require;
 #[derive(Debug)]
 pub struct Outputs {
     /// The normed last row of each span with an output.
-    pub last_rows: Grid<2>,
+    last_rows: Grid<2>,
     /// The step's logits. Unlike other grids, this one has no padding after each row.
-    pub logits: Grid<4>,
+    logits: Grid<4>,
     host_logits: HostArray<f32>,
     sampler: Sampler,
 }
@@ -36,6 +40,39 @@ impl Outputs {
             sampler: Sampler::new(context, &logits)?,
             logits,
         })
+    }
+
+    /// Starts a `Logits` or a `BareLogits`, and returns how many logits it gives.
+    ///
+    /// # Safety
+    ///
+    /// The step must have checked `op` against the scope's arguments.
+    pub unsafe fn launch(&self, scope: Scope<'_>, op: &Op) -> Result<usize> {
+        let (Scope { launcher, sizes, table, buffers, .. }, gpu) = (scope, scope.gpu());
+        if sizes.outputs == 0 {
+            return Ok(0);
+        }
+        let out = self.last_rows.on(gpu)?;
+        let (head, scale) = match *op {
+            Op::Logits { x, gains, epsilon, head, scale } => {
+                let ((x, width, stride), gains) = (buffers[x].layout(gpu)?, scope.vector(gains)?);
+                let norm = NormOutputsArgs { table, x, gains, epsilon, out, width, stride };
+                // SAFETY: by the caller's promise, and `last_rows` has a row for each span.
+                unsafe { launcher.launch(sizes.spans, norm)? };
+                (head, scale)
+            }
+            Op::BareLogits { x, head, scale } => {
+                let (x, _, stride) = buffers[x].layout(gpu)?;
+                let copy = CopyOutputsArgs { table, x, out, stride };
+                // SAFETY: by the caller's promise, and `last_rows` has a row for each span.
+                unsafe { launcher.launch(element_blocks(sizes.spans, stride), copy)? };
+                (head, scale)
+            }
+            _ => return Err(op.unsupported()),
+        };
+        let (weights, out) = ((&scope.weights[head]).into(), Out::Scores(&self.logits, scale));
+        Product { rows: sizes.outputs, x: &self.last_rows, weights, out }.run(launcher)?;
+        Ok(sizes.outputs * self.logits.width)
     }
 
     /// Waits for all that `launcher` has started, and returns the first `count` logits.

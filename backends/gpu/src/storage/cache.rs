@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use laneway_device::{CacheSize, Heads, KvCache, KvShape, Pages, Result};
 use laneway_kernels::PAGE;
+use laneway_kernels::attention::index_page_bytes;
 
 use super::Memory;
 use crate::handles::Buffer;
@@ -14,6 +15,8 @@ pub struct Cache<M = Buffer> {
     /// Each buffer holds `per_buffer` whole layers, except that the last may hold fewer.
     buffers: Vec<M>,
     per_buffer: usize,
+    /// The indexer's keys, one layer after another, if attention is sparse.
+    index: Option<M>,
     /// The recurrent states, one after another, if there are any.
     states: Option<M>,
     size: CacheSize,
@@ -34,9 +37,13 @@ impl<M: Memory> Cache<M> {
             M::sparse(context, "the KV cache", &[per_buffer.min(layers - first), layer])
         };
         let buffers = (0..layers).step_by(per_buffer).map(buffer).collect::<Result<_>>()?;
+        let index = size.indexer.map(|indexer| {
+            M::sparse(context, "the KV cache", &[layers, pages.get(), index_page_bytes(indexer)])
+        });
+        let index = index.transpose()?;
         let states = (state_numbers > 0 && states > 0)
             .then(|| M::sparse(context, "recurrent states", &[states, state_numbers, 4]));
-        Ok(Self { buffers, per_buffer, states: states.transpose()?, size })
+        Ok(Self { buffers, per_buffer, index, states: states.transpose()?, size })
     }
 
     /// The most pages that a cache can have. The limit is that a layer must lie in one allocation.
@@ -48,6 +55,13 @@ impl<M: Memory> Cache<M> {
     pub fn layer(&self, context: &M::Context, layer: usize) -> Result<M::Address> {
         let (buffer, index) = (&self.buffers[layer / self.per_buffer], layer % self.per_buffer);
         buffer.locate(context, index * layer_size(self.size.kv.heads, self.size.pages))
+    }
+
+    /// The address of a layer's keys for the indexer. Panics if the cache has no indexer.
+    pub fn index(&self, context: &M::Context, layer: usize) -> Result<M::Address> {
+        let both = self.index.as_ref().zip(self.size.indexer);
+        let (keys, indexer) = both.expect("the step has checked the cache's indexer");
+        keys.locate(context, layer * self.size.pages.get() * index_page_bytes(indexer))
     }
 
     /// The address of number `at` of the first recurrent state. Panics if the cache has no states.

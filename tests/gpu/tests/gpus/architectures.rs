@@ -19,7 +19,7 @@ fn logits(model: &Model<impl Device>, case: &Case) -> Vec<Vec<f32>> {
     case.logits.iter().map(|&(len, _)| after(len)).collect()
 }
 
-fn error(found: &[f32], wanted: &[f32]) -> f32 {
+pub fn error(found: &[f32], wanted: &[f32]) -> f32 {
     let apart: f32 = found.iter().zip(wanted).map(|(a, b)| (a - b).powi(2)).sum();
     (apart / wanted.iter().map(|logit| logit * logit).sum::<f32>()).sqrt()
 }

@@ -1,6 +1,7 @@
 //! The tests that every device must pass, and those that only a GPU can fail.
 
 mod architectures;
+mod attention;
 mod experts;
 mod host;
 mod sampling;
@@ -15,6 +16,7 @@ use laneway_gpu::driver::Dialect;
 use laneway_gpu::{Driver, Gpu};
 
 use self::architectures::*;
+use self::attention::*;
 use self::experts::*;
 use self::host::*;
 use self::sampling::*;
@@ -33,6 +35,9 @@ macro_rules! tests {
         tests!($driver, $needs, graphs_give_the_same_answer, graphs_run_each_launch_once);
         tests!($driver, $needs, every_architecture_agrees_with_the_cpu, real_heads_and_experts_are_right);
         tests!($driver, $needs, the_card_draws_the_samplers_tokens, the_card_draws_from_a_real_vocabulary);
+        tests!($driver, $needs, attention_and_streams_take_every_realistic_shape);
+        tests!($driver, $needs, long_attention_agrees_with_the_cpu);
+        tests!($driver, $needs, real_long_attention_agrees_with_the_cpu_on_any_card);
         tests!($driver, $needs, a_seeded_answer_is_the_same_whoever_draws_it);
         tests!($driver, $needs, a_prompts_scores_are_those_of_its_own_logits);
         tests!($driver, $needs, older_and_smaller_cards_are_right_and_give_the_same_bits);

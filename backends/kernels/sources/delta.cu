@@ -134,13 +134,22 @@ struct SliceWalk {
                 continue;
             }
             Slice::Inputs inputs = slice.inputs(*turns, block.own);
-#pragma unroll 4
-            for (const int stop = min(end, write.at - position); turn < stop; turn++) {
+            const auto take_one = [&] {
                 const Slice::Inputs ahead = slice.inputs(*++turns, block.own);
                 const float result = slice.take(inputs);
                 if (slice.has_result() && turn > 0) *out = Bf16(pack(result, 0));
-                inputs = ahead, out += stride;
+                inputs = ahead, out += stride, turn++;
+            };
+            // Several turns with no branch between them let the compiler overlap their chains' ends.
+            constexpr int SEVERAL = 8;
+            const int stop = min(end, write.at - position);
+#pragma unroll 1
+            while (turn + SEVERAL <= stop) {
+#pragma unroll
+                for (int i = 0; i < SEVERAL; i++) take_one();
             }
+#pragma unroll 1
+            while (turn < stop) take_one();
         }
     }
 };

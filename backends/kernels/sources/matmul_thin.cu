@@ -154,21 +154,41 @@ struct Thin {
         });
     }
 
+    // Asks for the start of each row of weights, or for all of it if the whole launch's weights are
+    // few enough to wait in the L2 cache. Memory would otherwise idle during the previous kernel.
+    MEMBER void ask_for_weights() const {
+        constexpr unsigned MOST = 17 << 20, LEAST = 512;
+        const unsigned rows = p.counts ? gridDim.x * WIDTH : p.columns;
+        const unsigned bytes = min(2u * p.depth, MOST / rows / LEAST * LEAST);
+        if (threadIdx.x < WIDTH && share.first == 0 && bytes > 0) {
+            prefetch(row_at(p.matrix(share), first_column + threadIdx.x, p.depth), bytes);
+        }
+    }
+
     INLINE void run(const Product& p) {
         // The routes can be read before the previous kernel has ended, unless that kernel wrote
-        // them. With resident experts, the kernel before a down matmul is the gated matmul, which
-        // writes no routes.
+        // them. With resident experts, a down matmul overlaps only with the gated matmul and with
+        // what runs alongside that, and neither writes routes.
         const bool routes_are_new = p.counts && (p.epilogue == GATE || p.slots);
         if (routes_are_new) await_previous_kernel();
-        const unsigned across = (p.columns + WIDTH - 1) / WIDTH;
-        TileFinder<HEIGHT> finder;
-        Thin thin = {p, p.share(finder, blockIdx.x / across), int(blockIdx.x % across * WIDTH)};
-        if (thin.share.count > 0) thin.find_inputs();
-        if (!routes_are_new) await_previous_kernel();
-        if (thin.share.count > 0) thin.compute();
+        const unsigned across = (p.columns + WIDTH - 1) / WIDTH, tile = blockIdx.x / across;
+        const Share share = p.counts ? find_share<HEIGHT>(p.counts, p.experts, tile)
+                                     : Share{0, int(tile * HEIGHT), int(p.rows - tile * HEIGHT)};
+        Thin thin = {p, share, int(blockIdx.x % across * WIDTH)};
+        if (share.count > 0) {
+            thin.ask_for_weights();
+            thin.find_inputs();
+        }
+        if (!routes_are_new) begin_work(p.alongside);
+        if (share.count > 0) thin.compute();
+        end_work(p.alongside);
     }
 };
 
 KERNEL(matmul_small, MatmulArgs, (Thin<SMALL_TILE>::THREADS), 1) {
     Thin<SMALL_TILE>::run({p});
+}
+
+KERNEL(matmul_narrow, MatmulArgs, (Thin<NARROW_TILE>::THREADS), 1) {
+    Thin<NARROW_TILE>::run({p});
 }

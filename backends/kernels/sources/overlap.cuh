@@ -5,7 +5,8 @@
 // The kernel after an ordinary one starts only when all those before the ordinary one have ended.
 //
 // A kernel may instead run alongside the ordinary kernel before it, if neither writes what the other
-// uses. It does its work at once and waits at its end. The next kernel may then overlap with both.
+// uses. It does its work at once, and one of its blocks then waits, so that it is never the first
+// to end. The next kernel may then overlap with both.
 
 // What an ordinary kernel calls before its work.
 INLINE void await_previous_kernel() {
@@ -20,5 +21,5 @@ INLINE void begin_work(bool alongside) {
 }
 
 INLINE void end_work(bool alongside) {
-    if (alongside) outlast_previous_kernel();
+    if (alongside && blockIdx.x == 0) outlast_previous_kernel();
 }

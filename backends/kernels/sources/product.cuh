@@ -28,6 +28,8 @@ struct MatmulArgs {
     // For quantised weights: the first column of results that they give, and how many blocks of
     // `ROW_BLOCK` rows they have.
     int first_column, row_blocks;
+    // Whether the product may run alongside the previous kernel. Only the thin matmul does.
+    int alongside;
 };
 
 // Finds a block's rows and weights from a matmul's arguments.

@@ -16,26 +16,39 @@ INLINE Wide best_in_warp(Wide key) {
     return Wide(high) << 32 | highest_in_warp(key >> 32 == high ? unsigned(key) : 0);
 }
 
-// Returns the `i`th best expert to lane `i`, for `i` below `per_row`.
+// Returns the `i`th best expert to lane `i`, for `i` below `per_row`. Each lane keeps the scores of
+// up to `EACH` experts in registers.
+template <int EACH>
 INLINE int best_experts(const float* scores, int experts, int per_row) {
     const int lane = threadIdx.x % WARP;
-    // The highest key of this lane's experts that is at most `limit`, or 0 if there is none.
-    const auto best_up_to = [=](Wide limit) {
-        Wide best = 0;
-        for (int expert = lane; expert < experts; expert += WARP) {
-            const Wide key = sort_key(scores[expert], expert);
-            if (key > best && key <= limit) best = key;
-        }
-        return best;
-    };
-    Wide own = best_up_to(~0ull);
+    // The high halves of the experts' sort keys. Zero marks one that is absent or has been chosen.
+    unsigned keys[EACH];
+#pragma unroll
+    for (int i = 0; i < EACH; i++) {
+        const int expert = lane + i * WARP;
+        keys[i] = expert < experts ? max(unsigned(sort_key(scores[expert], 0) >> 32), 1u) : 0;
+    }
     int mine = 0;
     for (int choice = 0; choice < per_row; choice++) {
-        const int winner = ~unsigned(best_in_warp(own));
+        unsigned own = 0, inverted = 0;
+#pragma unroll
+        for (const unsigned key : keys) own = max(own, key);
+        const unsigned best = highest_in_warp(own);
+#pragma unroll
+        for (int i = EACH - 1; i >= 0; i--) inverted = keys[i] == best ? ~(lane + i * WARP) : inverted;
+        const int winner = ~highest_in_warp(inverted);
+#pragma unroll
+        for (int i = 0; i < EACH; i++) keys[i] = lane + i * WARP == winner ? 0 : keys[i];
         if (lane == choice) mine = winner;
-        if (lane == winner % WARP) own = experts > WARP ? best_up_to(own - 1) : 0;
     }
     return mine;
+}
+
+INLINE int best_experts(const float* scores, int experts, int per_row) {
+    if (experts <= 2 * WARP) return best_experts<2>(scores, experts, per_row);
+    if (experts <= 8 * WARP) return best_experts<8>(scores, experts, per_row);
+    if (experts <= 16 * WARP) return best_experts<16>(scores, experts, per_row);
+    return best_experts<MOST_EXPERTS / WARP>(scores, experts, per_row);
 }
 
 struct ChooseArgs {

@@ -166,18 +166,19 @@ struct SigmoidGateArgs {
     const Bf16* x;
     const float* weights;
     Bf16* out;
-    int x_stride, out_stride;
+    int x_stride, out_stride, alongside;
 };
 
 // Multiplies each row of `out` by the sigmoid of the dot product of that row of `x` and `weights`.
 KERNEL(sigmoid_gate, SigmoidGateArgs, ROW_THREADS) {
-    await_previous_kernel();
+    begin_work(p.alongside);
     const Bf16* x = p.x + Wide(blockIdx.x) * p.x_stride;
     Bf16* out = p.out + Wide(blockIdx.x) * p.out_stride;
     float dot = 0;
     EACH_FOUR(at, p.x_stride) dot = add_dot(load_four(x + at), load_four(p.weights + at), dot);
     const float scale = 1 / (1 + expf(-sum_over_row(dot)));
     EACH_FOUR(at, p.out_stride) store_four(out + at, add_scaled(scale, load_four(out + at), {}));
+    end_work(p.alongside);
 }
 
 struct CombineArgs {
@@ -187,12 +188,17 @@ struct CombineArgs {
     int per_row;
     float scale;
     float* sum;
-    int stride;
+    int width, stride;
+    // The norm of `sum` that follows, unless `gains` is null.
+    const float* gains;
+    float epsilon;
+    Bf16* normed;
 };
 
 // Adds the weighted results of each row's experts to its hidden state, best expert first. A route's
 // result is in row `places[route]` of `results`, or in row `route` if `places` is null.
 KERNEL(combine, CombineArgs, ROW_THREADS) {
+    if (p.gains && blockIdx.x + threadIdx.x == 0) prefetch(p.gains, p.stride * 4);
     await_previous_kernel();
     const Wide first = Wide(blockIdx.x) * p.per_row;
     p.sum += Wide(blockIdx.x) * p.stride;
@@ -206,4 +212,7 @@ KERNEL(combine, CombineArgs, ROW_THREADS) {
         }
         store_four(p.sum + at, add_scaled(p.scale, mixed, load_four(p.sum + at)));
     }
+    // Each thread norms the numbers that it has just stored.
+    Bf16* normed = p.normed + Wide(blockIdx.x) * p.stride;
+    if (p.gains) norm_row(p.sum, p.gains, p.epsilon, normed, p.width, p.stride);
 }

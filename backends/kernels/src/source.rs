@@ -58,7 +58,7 @@ pub fn source(dialect: Dialect, head_size: usize) -> String {
     ];
     let sizes = [&sizes[..], &attention::sizes(dialect, head_size), &crate::delta::SIZES].concat();
     let is_wide = attention::is_wide(head_size);
-    let tiles = ["WIDE", "LARGE", "MEDIUM", "SMALL"].into_iter().zip(Tile::all(dialect));
+    let tiles = ["WIDE", "LARGE", "MEDIUM", "NARROW", "SMALL"].into_iter().zip(Tile::all(dialect));
     let tiles = tiles.map(|(name, tile)| format!("#define {name}_TILE {}\n", tile.parameters()));
     // Each file may use the files before it.
     let files = [

@@ -52,8 +52,8 @@ pub struct Tile {
 }
 
 impl Tile {
-    /// The four sizes of matmul tile, in this order: wide, large, medium and small.
-    pub(crate) fn all(dialect: Dialect) -> [Self; 4] {
+    /// The five sizes of matmul tile, in this order: wide, large, medium, narrow and small.
+    pub(crate) fn all(dialect: Dialect) -> [Self; 5] {
         let tile = |kernel, height, width, workers, stages| Self {
             kernel,
             height,
@@ -64,6 +64,7 @@ impl Tile {
         let warps = Workers::Warps { down: 2, across: 2 };
         let (large, stages) =
             if dialect == Dialect::Hopper { (Workers::Groups, 6) } else { (warps, 3) };
+        let deep = if dialect == Dialect::Portable { 3 } else { 6 };
         [
             // For the longest reads. Only Hopper has its kernel.
             tile(Kernel::MatmulWide, 128, 256, Workers::Groups, dialect.stages(4)),
@@ -71,6 +72,9 @@ impl Tile {
             tile(Kernel::MatmulLarge, 128, 128, large, dialect.stages(stages)),
             // For short reads.
             tile(Kernel::MatmulMedium, 64, 64, warps, dialect.stages(4)),
+            // For decoding with one matrix that has too few columns to give every multiprocessor a
+            // block. Each block must then keep more loads in flight.
+            tile(Kernel::MatmulNarrow, 16, 16, Workers::Thin { depth: 4 * STEP }, deep),
             // For decoding, which needs many blocks with many loads in flight. Its kernel always
             // fetches ahead, so it keeps its stages in every dialect.
             tile(Kernel::MatmulSmall, 16, 32, Workers::Thin { depth: 2 * STEP }, 3),
@@ -80,7 +84,7 @@ impl Tile {
     /// The matmul tile (a kernel, and the rows and columns that each of its blocks computes) that
     /// finishes a product soonest on this many `multiprocessors`.
     pub fn choose(dialect: Dialect, extent: Extent, multiprocessors: usize) -> Self {
-        let [wide, large, medium, small] = Self::all(dialect);
+        let [wide, large, medium, narrow, small] = Self::all(dialect);
         let Extent { rows, matrices, .. } = extent;
         let tiles = |tile: Self| tile.tiles(extent);
         if dialect == Dialect::Hopper && rows >= 16 * matrices && 2 * tiles(large) > multiprocessors
@@ -92,7 +96,8 @@ impl Tile {
         }
         // Take the largest tile that is over half full, and keeps every multiprocessor busy.
         let suits = |&it: &Self| 2 * rows > matrices * it.height && tiles(it) >= multiprocessors;
-        [large, medium].into_iter().find(suits).unwrap_or(small)
+        let thin = if matrices == 1 && tiles(small) <= multiprocessors { narrow } else { small };
+        [large, medium].into_iter().find(suits).unwrap_or(thin)
     }
 
     /// How many blocks to launch for a product.
@@ -155,6 +160,7 @@ mod tests {
     fn tiles_grow_with_the_rows_of_one_matrix() {
         for (rows, matrices, columns, older, hopper) in [
             (1, 1, 49_155, Kernel::MatmulSmall, Kernel::MatmulSmall),
+            (1, 1, 2048, Kernel::MatmulNarrow, Kernel::MatmulNarrow),
             (512, 1, 2048, Kernel::MatmulMedium, Kernel::MatmulMedium),
             (1024, 1, 2048, Kernel::MatmulMedium, Kernel::MatmulLarge),
             (8192, 1, 2048, Kernel::MatmulLarge, Kernel::MatmulWide),

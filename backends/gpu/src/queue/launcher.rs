@@ -9,6 +9,15 @@ use crate::driver::StreamKind;
 use crate::handles::{Context, Event, GpuStream, Module};
 use crate::modules::QuantisedModules;
 
+/// When a kernel does its work, relative to the kernel that was launched before it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Order {
+    After = 0,
+    /// The kernel may work while the previous one does. Neither may write what the other uses, and
+    /// the previous one must have been launched `After` its own predecessor.
+    Alongside = 1,
+}
+
 /// Launches one lane's kernels, on the GPU stream that suits the current step.
 #[derive(Debug)]
 pub struct Launcher {

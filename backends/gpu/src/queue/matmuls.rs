@@ -8,8 +8,8 @@ use laneway_device::host::HostCores;
 use laneway_device::{Batching, Lane, Program, Result, Tally};
 use laneway_kernels::CombineArgs;
 
-use super::launcher::Launcher;
-use super::product::{Lists, Out, Product};
+use super::launcher::{Launcher, Order};
+use super::product::{Lists, Product};
 use super::routes::{Routes, Window};
 use super::sorted::Sorted;
 use super::weight_scratch::WeightScratch;
@@ -26,6 +26,15 @@ pub struct Setup {
     pub cores: Option<Arc<dyn HostCores>>,
     #[cfg(feature = "hooks")]
     pub fails_batches: bool,
+}
+
+/// A norm of the hidden states that the experts have added to.
+#[derive(Clone, Copy)]
+pub struct Norm<'a> {
+    /// The address of as many gains as a row has numbers.
+    pub gains: u64,
+    pub epsilon: f32,
+    pub out: &'a Operand,
 }
 
 /// One queue's matmuls.
@@ -60,15 +69,21 @@ impl Matmuls {
     }
 
     /// Multiplies every row by one matrix.
-    pub fn dense<'a>(&'a self, launcher: &Launcher, mut product: Product<'a>) -> Result<()> {
-        if let Some(scratch) =
-            self.scratch.as_ref().filter(|it| it.suits(product.weights, product.rows, 1))
-        {
-            // SAFETY: `suits` has checked that the weights are quantised, and that they fit in
-            // `scratch` once widened to bf16.
-            product.weights = unsafe { scratch.fill(launcher, product.weights, None)? };
+    ///
+    /// # Safety
+    ///
+    /// The product must meet the conditions of the `order`.
+    pub unsafe fn dense(&self, order: Order, launcher: &Launcher, it: Product<'_>) -> Result<()> {
+        match self.scratch.as_ref().filter(|scratch| scratch.suits(it.weights, it.rows, 1)) {
+            Some(scratch) => {
+                // SAFETY: `suits` has checked that the weights are quantised, and that they fit in
+                // `scratch` once widened to bf16.
+                let weights = unsafe { scratch.fill(launcher, it.weights, None)? };
+                Product { weights, ..it }.run(launcher)
+            }
+            // SAFETY: by the caller's promise.
+            None => unsafe { it.run_in(order, launcher) },
         }
-        product.run(launcher)
     }
 
     /// Discards what is known about the current routes, before a layer's experts start or after
@@ -91,7 +106,7 @@ impl Matmuls {
         (x, rows): (&Operand, usize),
         window: Window<'_>,
     ) -> Result<()> {
-        let (Window { slab, layout, lists, .. }, Routes { inner, results, .. }) = (window, routes);
+        let (layout, Routes { inner, results, .. }) = (window.layout, routes);
         // The weight scratch, which holds bf16 weights, was sized for the program's experts, so
         // the window's experts must have the same widths.
         inner.holding(launcher.context(), 0, layout.inner)?;
@@ -101,30 +116,46 @@ impl Matmuls {
             return unsafe { sorted.run(launcher, scratch, routes, (x, rows), window) };
         }
 
-        let [gated, down] = layout.matrices(slab);
-        let gated = Product { rows, x, weights: gated, out: Out::Gate(inner) };
-        let down = Product { rows, x: inner, weights: down, out: Out::Store(results) };
-        for (product, lists) in [(gated, lists), (down, Lists { fan: 1, ..lists })] {
-            let suits = |scratch: &&WeightScratch| {
-                scratch.suits(product.weights, rows * lists.per_row, lists.experts)
-            };
-            let scratch = self.scratch.as_ref().filter(suits);
-            // SAFETY: by the caller's promise.
-            unsafe {
-                match scratch {
-                    Some(scratch) => scratch.multiply(launcher, product, lists)?,
-                    None => product.run_routed(launcher, lists)?,
-                }
+        // SAFETY: by the caller's promise.
+        let multiply = |(product, lists)| unsafe { self.routed(launcher, product, lists) };
+        routes.products((x, rows), &window).into_iter().try_for_each(multiply)
+    }
+
+    /// Whether experts are multiplied by [`routed`](Self::routed), and not by a BLAS library.
+    pub fn uses_own_kernels(&self) -> bool {
+        self.sorted.is_none()
+    }
+
+    /// Runs one of a window's two [products](Routes::products).
+    ///
+    /// # Safety
+    ///
+    /// As for [`run`](Self::run), and the experts must have the program's widths.
+    pub unsafe fn routed(
+        &self,
+        launcher: &Launcher,
+        product: Product<'_>,
+        lists: Lists<'_>,
+    ) -> Result<()> {
+        let routes = product.rows * lists.per_row;
+        let scratch = self.scratch.as_ref();
+        let scratch = scratch.filter(|it| it.suits(product.weights, routes, lists.experts));
+        // SAFETY: by the caller's promise.
+        unsafe {
+            match scratch {
+                Some(scratch) => scratch.multiply(launcher, product, lists)?,
+                None => product.run_routed(launcher, lists)?,
             }
-            self.tally.with(|counts| {
-                counts.grouped += 1;
-                counts.through_scratch += u64::from(scratch.is_some());
-            });
         }
+        self.tally.with(|counts| {
+            counts.grouped += 1;
+            counts.through_scratch += u64::from(scratch.is_some());
+        });
         Ok(())
     }
 
-    /// Adds each row's weighted results to `sum`, best expert first.
+    /// Adds each row's weighted results to `sum`, best expert first, and then applies any `norm` to
+    /// `sum`.
     pub fn combine(
         &mut self,
         launcher: &Launcher,
@@ -132,15 +163,30 @@ impl Matmuls {
         rows: usize,
         scale: f32,
         sum: &Hidden,
+        norm: Option<Norm<'_>>,
     ) -> Result<()> {
         self.forget();
         let (results, places) = self.sorted.as_ref().map_or((&routes.results, 0), Sorted::results);
         let (per_row, width) = (routes.shape.per_row, results.width);
         let results = results.holding(launcher.context(), rows * per_row, width)?;
         let sum = sum.holding(launcher.context(), rows, width)?;
-        let (weights, per_row, stride) =
-            (routes.weights.address(), per_row as i32, padded(width) as i32);
-        let arguments = CombineArgs { results, places, weights, per_row, scale, sum, stride };
+        let mut arguments = CombineArgs {
+            results,
+            places,
+            weights: routes.weights.address(),
+            per_row: per_row as i32,
+            scale,
+            sum,
+            width: width as i32,
+            stride: padded(width) as i32,
+            gains: 0,
+            epsilon: 0.0,
+            normed: 0,
+        };
+        if let Some(Norm { gains, epsilon, out }) = norm {
+            let normed = out.holding(launcher.context(), rows, width)?;
+            arguments = CombineArgs { gains, epsilon, normed, ..arguments };
+        }
         // SAFETY: `sum` holds the rows, and each route has a weight and a row among the results.
         unsafe { launcher.launch(rows, arguments) }
     }

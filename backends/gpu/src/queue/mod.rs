@@ -6,6 +6,7 @@ mod attention;
 mod choices;
 mod cores;
 mod delta;
+mod experts;
 mod fused;
 mod group_matmul;
 mod interleaver;

@@ -9,10 +9,10 @@ use laneway_kernels::{
     NormRowsArgs, SigmoidGateArgs,
 };
 
-use super::delta::DeltaNet;
+use super::launcher::Order;
 use super::product::{Out, Product};
 use super::scope::Scope;
-use super::{GpuQueue, borrowed, rope, streams};
+use super::{GpuQueue, delta, rope, streams};
 use crate::{Cache, Experts, Hidden, Matrix, Operand, Vector};
 
 /// The most kernels that `op` launches in a decode step, or `None` if the GPU can't run it.
@@ -64,11 +64,6 @@ pub struct Memory<'a> {
 }
 
 impl GpuQueue {
-    pub(super) fn delta_net<'a>(&'a self, memory: Memory<'a>) -> Result<DeltaNet<'a>> {
-        let (launcher, table) = (&self.launcher, self.table.address());
-        Ok(DeltaNet { launcher, sizes: self.step.sizes()?, table, memory })
-    }
-
     /// Starts `op` on the step's rows.
     ///
     /// # Safety
@@ -76,13 +71,31 @@ impl GpuQueue {
     /// [`Step::check`](laneway_device::Step::check) must have returned `op` for these arguments, in
     /// the current step. That shows that every buffer, weight and page that `op` touches exists.
     pub(super) unsafe fn launch(&mut self, op: &Op, memory: Memory<'_>) -> Result<()> {
+        // SAFETY: by the caller's promise.
+        unsafe { self.launch_in(Order::After, op, memory) }
+    }
+
+    /// Like [`launch`](Self::launch), but a dense matmul or a sigmoid gate runs in this `order` with
+    /// the previous kernel.
+    ///
+    /// # Safety
+    ///
+    /// As for `launch`, and `op` must meet the conditions of the `order`.
+    pub(super) unsafe fn launch_in(
+        &mut self,
+        order: Order,
+        op: &Op,
+        memory: Memory<'_>,
+    ) -> Result<()> {
         const CHECKED: &str = "the queue was made for a program with this operation";
         let Memory { weights, buffers, .. } = memory;
         let Self { launcher, step, matmuls, .. } = self;
         let scope = Scope::new(launcher, step, &self.table, memory)?;
         let (gpu, rows, vector) = (launcher.context(), scope.sizes.rows, |id| scope.vector(id));
         let multiply = |x, matrix: &Matrix, out| {
-            matmuls.dense(launcher, Product { rows, x, weights: matrix.into(), out })
+            let product = Product { rows, x, weights: matrix.into(), out };
+            // SAFETY: by the caller's promise.
+            unsafe { matmuls.dense(order, launcher, product) }
         };
         // SAFETY: by the caller's promise. The queue's own buffers hold any step in its workspace.
         unsafe {
@@ -140,7 +153,9 @@ impl GpuQueue {
                 Op::SigmoidGate { x, weights, out } => {
                     let ((x, _, x_stride), weights) = (buffers[x].layout(gpu)?, vector(weights)?);
                     let (out, _, out_stride) = buffers[out].layout(gpu)?;
-                    launcher.launch(rows, SigmoidGateArgs { x, weights, out, x_stride, out_stride })
+                    let alongside = order as i32;
+                    let it = SigmoidGateArgs { x, weights, out, x_stride, out_stride, alongside };
+                    launcher.launch(rows, it)
                 }
                 Op::NormHeads { .. } | Op::RopeAndCache { .. } | Op::CacheIndex { .. } => {
                     rope::launch(scope, None, op)
@@ -151,7 +166,7 @@ impl GpuQueue {
                 Op::Convolve { .. }
                 | Op::DeltaRule { .. }
                 | Op::GatedNorm { .. }
-                | Op::GateEach { .. } => self.delta_net(memory)?.launch(op),
+                | Op::GateEach { .. } => delta::launch(scope, op),
                 Op::Silu { .. }
                 | Op::Round { .. }
                 | Op::Add { .. }
@@ -160,22 +175,8 @@ impl GpuQueue {
                 | Op::MixStreams { .. }
                 | Op::InjectStreams { .. }
                 | Op::GateNgrams { .. } => streams::launch(scope, None, op),
-                Op::Route { x, router, renormalise, .. } => {
-                    step.routed = false;
-                    matmuls.forget();
-                    self.cached.iter_mut().for_each(|cached| cached.windows.forget());
-                    let routes = borrowed(&self.routes)?;
-                    routes.choose(launcher, rows, &buffers[x], &weights[router], renormalise)?;
-                    step.routed = true;
-                    Ok(())
-                }
-                Op::Experts { x, experts, scale, sum } => {
-                    let routes = borrowed(&self.routes)?;
-                    let window = routes.whole(rows, &weights[experts]);
-                    matmuls.forget();
-                    matmuls.run(launcher, routes, (&buffers[x], rows), window)?;
-                    matmuls.combine(launcher, routes, rows, scale, &buffers[sum])
-                }
+                Op::Route { .. } => self.route(op, None, memory),
+                Op::Experts { .. } => self.experts(op, None, None, memory),
                 Op::Logits { .. } | Op::BareLogits { .. } => {
                     step.logits = self.outputs.as_ref().expect(CHECKED).launch(scope, op)?;
                     Ok(())

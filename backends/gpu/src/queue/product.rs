@@ -5,7 +5,7 @@ use std::marker::PhantomData;
 use laneway_device::Result;
 use laneway_kernels::{Epilogue, Extent, MatmulArgs, QuantisedTile, ROW_BLOCK, Tile, shares};
 
-use super::launcher::Launcher;
+use super::launcher::{Launcher, Order};
 use crate::Matrix;
 use crate::buffers::{Grid, padded};
 use crate::handles::Buffer;
@@ -78,6 +78,16 @@ pub struct Product<'a> {
 impl Product<'_> {
     /// Multiplies every row by a single matrix.
     pub fn run(self, launcher: &Launcher) -> Result<()> {
+        // SAFETY: the product waits for the previous kernel.
+        unsafe { self.run_in(Order::After, launcher) }
+    }
+
+    /// Multiplies every row by a single matrix, in this `order` with the previous kernel.
+    ///
+    /// # Safety
+    ///
+    /// The product must meet the conditions of the `order`.
+    pub unsafe fn run_in(self, order: Order, launcher: &Launcher) -> Result<()> {
         let all = Lists {
             experts: 1,
             per_row: 1,
@@ -88,7 +98,7 @@ impl Product<'_> {
         };
         // SAFETY: `all` has no lists of routes, so the kernel just multiplies each row once by the
         // one matrix.
-        unsafe { self.run_routed(launcher, all) }
+        unsafe { self.launch(order, launcher, all) }
     }
 
     /// Multiplies each route's row of `x` by its expert's matrix, into the route's own row of
@@ -99,6 +109,14 @@ impl Product<'_> {
     /// The lists must hold the routes of `rows` rows. The weights' buffer must have a slot for each
     /// expert that has routes.
     pub unsafe fn run_routed(self, launcher: &Launcher, lists: Lists<'_>) -> Result<()> {
+        // SAFETY: by the caller's promise.
+        unsafe { self.launch(Order::After, launcher, lists) }
+    }
+
+    /// # Safety
+    ///
+    /// As for both [`run_in`](Self::run_in) and [`run_routed`](Self::run_routed).
+    unsafe fn launch(self, order: Order, launcher: &Launcher, lists: Lists<'_>) -> Result<()> {
         let (context, rows) = (launcher.context(), self.rows);
         let MatrixView { buffer, at, outputs, inputs, ranges } = self.weights;
         let Lists { counts, lists, experts, per_row, fan, slots, stride, active, routes, .. } =
@@ -137,6 +155,7 @@ impl Product<'_> {
             stride: stride as u64,
             first_column: 0,
             row_blocks: 0,
+            alongside: order as i32,
         };
         let (dialect, multiprocessors) =
             (context.card.dialect, launcher.stream().multiprocessors());

@@ -95,21 +95,36 @@ impl Routes {
         Window { slab: buffer, layout, lists: self.lists(rows, layout.size()), placed: None }
     }
 
-    /// Scores `rows` rows of `x` with the `router`, and routes each row to its best experts.
-    pub fn choose(
+    /// The gated product and the down product that take `rows` rows of `x` through a window.
+    pub fn products<'a>(
+        &'a self,
+        (x, rows): (&'a Operand, usize),
+        Window { slab, layout, lists, .. }: &'a Window<'a>,
+    ) -> [(Product<'a>, Lists<'a>); 2] {
+        let ([gated, down], Self { inner, results, .. }) = (layout.matrices(slab), self);
+        let gated = Product { rows, x, weights: gated, out: Out::Gate(inner) };
+        let down = Product { rows, x: inner, weights: down, out: Out::Store(results) };
+        [(gated, *lists), (down, Lists { fan: 1, ..*lists })]
+    }
+
+    /// Scores `rows` rows of `x` with the `router`.
+    pub fn score(
         &self,
         launcher: &Launcher,
         rows: usize,
         x: &Operand,
         router: &Matrix,
-        renormalise: bool,
     ) -> Result<()> {
+        Product { rows, x, weights: router.into(), out: Out::Scores(&self.scores, 1.0) }
+            .run(launcher)
+    }
+
+    /// Routes each of `rows` rows to the experts with its best [scores](Self::score).
+    pub fn choose(&self, launcher: &Launcher, rows: usize, renormalise: bool) -> Result<()> {
         let Self { shape, scores, weights, counts, lists, .. } = self;
-        let out = Out::Scores(scores, 1.0);
-        Product { rows, x, weights: router.into(), out }.run(launcher)?;
         let blocks = rows.div_ceil(CHOOSE_ROWS);
         let arguments = ChooseArgs {
-            scores: scores.buffer.address(),
+            scores: scores.holding(launcher.context(), rows, shape.count)?,
             rows: rows as i32,
             experts: shape.count as i32,
             per_row: shape.per_row as i32,
@@ -118,8 +133,7 @@ impl Routes {
             lists: lists.address(),
             renormalise: renormalise.into(),
         };
-        // SAFETY: `Product::run` has checked above that `scores` holds `rows` rows, and the other
-        // buffers were made for as many.
+        // SAFETY: `scores` holds `rows` rows, and the other buffers were made for as many.
         unsafe {
             if blocks > 1 {
                 launcher.stream().clear(counts.address(), shape.count * 4)?;

@@ -201,6 +201,6 @@ impl<D: Driver> SlotQueue<Gpu<D>> for GpuQueue {
 
     fn combine(&mut self, scale: f32, sum: &mut Hidden) -> Result<()> {
         let (rows, routes, launcher, _, matmuls) = self.routed()?;
-        matmuls.combine(launcher, routes, rows, scale, sum)
+        matmuls.combine(launcher, routes, rows, scale, sum, None)
     }
 }

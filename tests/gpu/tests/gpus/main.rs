@@ -2,6 +2,7 @@
 
 mod architectures;
 mod attention;
+mod delta;
 mod experts;
 mod host;
 mod sampling;
@@ -17,6 +18,7 @@ use laneway_gpu::{Driver, Gpu};
 
 use self::architectures::*;
 use self::attention::*;
+use self::delta::*;
 use self::experts::*;
 use self::host::*;
 use self::sampling::*;
@@ -34,6 +36,8 @@ macro_rules! tests {
         tests!($driver, $needs, every_tile_gives_the_same_answer, lanes_run_in_parallel);
         tests!($driver, $needs, graphs_give_the_same_answer, graphs_run_each_launch_once);
         tests!($driver, $needs, every_architecture_agrees_with_the_cpu, real_heads_and_experts_are_right);
+        tests!($driver, $needs, delta_heads_of_odd_sizes_are_right, real_delta_nets_are_right);
+        tests!($driver, $needs, delta_nets_without_kernels_are_refused_by_name);
         tests!($driver, $needs, the_card_draws_the_samplers_tokens, the_card_draws_from_a_real_vocabulary);
         tests!($driver, $needs, attention_and_streams_take_every_realistic_shape);
         tests!($driver, $needs, long_attention_agrees_with_the_cpu);

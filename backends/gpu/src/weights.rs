@@ -5,10 +5,11 @@ use std::sync::Arc;
 use laneway_device::{Result, Tensor, check};
 use laneway_kernels::{Packing, ROW_BLOCK};
 
+use crate::buffers::padded;
 use crate::handles::{Buffer, Context};
 use crate::layout::{ExpertLayout, alternating};
-use crate::packed::PackedRange;
-use crate::storage::{self, rows_of};
+use crate::packed::{PackedRange, PlainTail};
+use crate::storage::{self, pack_rows, rows_of};
 
 /// Weights for `x · Wᵀ`. They stay quantised if they came that way, and are otherwise in bf16.
 #[derive(Debug)]
@@ -51,7 +52,9 @@ impl Matrix {
             let mut stored = storage::Matrix::zeroed(context, 1, (outputs, inputs))?;
             return stored.fill(0, rows).map(|()| Self { stored, ranges });
         };
-        let mut buffer = Buffer::zeroed(context, "weights", &[last.end(inputs)])?;
+        let tail = PlainTail::after(&ranges, (outputs, inputs));
+        let size = last.end(inputs) + tail.map_or(0, |tail| tail.size(inputs));
+        let mut buffer = Buffer::zeroed(context, "weights", &[size])?;
         for &PackedRange { packing, at, rows: height, .. } in &ranges {
             for done in (0..height).step_by(RUN) {
                 let count = RUN.min(height - done);
@@ -59,6 +62,11 @@ impl Matrix {
                 packing.pack(rows.by_ref().take(count), &mut run);
                 buffer.write(at + packing.size(done, inputs), &run)?;
             }
+        }
+        if let Some(tail) = tail {
+            let mut plain = vec![0; tail.size(inputs)];
+            pack_rows(rows, &mut plain, padded(inputs));
+            buffer.write(tail.at, &plain)?;
         }
         Ok(Self { stored: storage::Matrix { buffer, outputs, inputs }, ranges })
     }

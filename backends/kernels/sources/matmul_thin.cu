@@ -125,7 +125,7 @@ struct Thin {
     // columns the row has from there on.
     template <typename Visit>
     MEMBER void each(Visit visit) const {
-        const int column = first_column + warp_column + lane / 4 * 2;
+        const int column = p.first_column + first_column + warp_column + lane / 4 * 2;
 #pragma unroll
         for (int own = 0; own < 2; own++) {
             if (routes[own] < 0 || column >= p.columns) continue;
@@ -171,7 +171,8 @@ struct Thin {
         // what runs alongside that, and neither writes routes.
         const bool routes_are_new = p.counts && (p.epilogue == GATE || p.slots);
         if (routes_are_new) await_previous_kernel();
-        const unsigned across = (p.columns + WIDTH - 1) / WIDTH, tile = blockIdx.x / across;
+        const unsigned across = (p.columns - p.first_column + WIDTH - 1) / WIDTH;
+        const unsigned tile = blockIdx.x / across;
         const Share share = p.counts ? find_share<HEIGHT>(p.counts, p.experts, tile)
                                      : Share{0, int(tile * HEIGHT), int(p.rows - tile * HEIGHT)};
         Thin thin = {p, share, int(blockIdx.x % across * WIDTH)};

@@ -25,8 +25,8 @@ struct MatmulArgs {
     // between slots.
     const int* slots;
     Wide stride;
-    // For quantised weights: the first column of results that they give, and how many blocks of
-    // `ROW_BLOCK` rows they have.
+    // The first column of results that the weights give, which only the quantised and the thin
+    // matmuls heed, and how many blocks of `ROW_BLOCK` rows quantised weights have.
     int first_column, row_blocks;
     // Whether the product may run alongside the previous kernel. Only the thin matmul does.
     int alongside;

@@ -6,7 +6,9 @@
 
 struct EmbedArgs {
     const unsigned* ids;
+    // The table's rows from id `first` on. Those before it are quantised, and have their own kernel.
     const Bf16* table;
+    unsigned first;
     float scale;
     float* out;
     int stride;
@@ -14,7 +16,9 @@ struct EmbedArgs {
 
 KERNEL(embed, EmbedArgs, ROW_THREADS) {
     await_previous_kernel();
-    const Bf16* row = p.table + Wide(p.ids[blockIdx.x]) * p.stride;
+    const unsigned id = p.ids[blockIdx.x];
+    if (id < p.first) return;
+    const Bf16* row = p.table + Wide(id - p.first) * p.stride;
     p.out += Wide(blockIdx.x) * p.stride;
     EACH_FOUR(at, p.stride) store_four(p.out + at, add_scaled(p.scale, load_four(row + at), {}));
 }

@@ -84,7 +84,7 @@ impl Tile {
     /// The matmul tile (a kernel, and the rows and columns that each of its blocks computes) that
     /// finishes a product soonest on this many `multiprocessors`.
     pub fn choose(dialect: Dialect, extent: Extent, multiprocessors: usize) -> Self {
-        let [wide, large, medium, narrow, small] = Self::all(dialect);
+        let [wide, large, medium, ..] = Self::all(dialect);
         let Extent { rows, matrices, .. } = extent;
         let tiles = |tile: Self| tile.tiles(extent);
         if dialect == Dialect::Hopper && rows >= 16 * matrices && 2 * tiles(large) > multiprocessors
@@ -96,8 +96,14 @@ impl Tile {
         }
         // Take the largest tile that is over half full, and keeps every multiprocessor busy.
         let suits = |&it: &Self| 2 * rows > matrices * it.height && tiles(it) >= multiprocessors;
-        let thin = if matrices == 1 && tiles(small) <= multiprocessors { narrow } else { small };
-        [large, medium].into_iter().find(suits).unwrap_or(thin)
+        let larger = [large, medium].into_iter().find(suits);
+        larger.unwrap_or_else(|| Self::thin(dialect, extent, multiprocessors))
+    }
+
+    /// The better of the two tiles that are made for a few rows.
+    pub fn thin(dialect: Dialect, extent: Extent, multiprocessors: usize) -> Self {
+        let [.., narrow, small] = Self::all(dialect);
+        if extent.matrices == 1 && small.tiles(extent) <= multiprocessors { narrow } else { small }
     }
 
     /// How many blocks to launch for a product.

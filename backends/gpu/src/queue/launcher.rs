@@ -13,8 +13,8 @@ use crate::modules::QuantisedModules;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Order {
     After = 0,
-    /// The kernel may work while the previous one does. Neither may write what the other uses, and
-    /// the previous one must have been launched `After` its own predecessor.
+    /// The kernel may work while the previous one does, and any that that one runs alongside. None of
+    /// them may write what another uses.
     Alongside = 1,
 }
 

@@ -13,6 +13,7 @@ use super::launcher::Order;
 use super::product::{Out, Product};
 use super::scope::Scope;
 use super::{GpuQueue, delta, rope, streams};
+use crate::packed::PlainTail;
 use crate::{Cache, Experts, Hidden, Matrix, Operand, Vector};
 
 /// The most kernels that `op` launches in a decode step, or `None` if the GPU can't run it.
@@ -103,8 +104,12 @@ impl GpuQueue {
                 Op::Embed { table, scale, out } => {
                     let (Matrix { stored, ranges }, ids) = (&weights[table], self.ids.address());
                     let (table, (out, _, stride)) = (stored.on(gpu)?, buffers[out].layout(gpu)?);
-                    if ranges.is_empty() {
-                        launcher.launch(rows, EmbedArgs { ids, table, scale, out, stride })?;
+                    let tail = PlainTail::after(ranges, stored.size());
+                    if ranges.is_empty() || tail.is_some() {
+                        let (at, first) = tail.map_or((0, 0), |it| (it.at as u64, it.first as u32));
+                        let table = table + at;
+                        launcher
+                            .launch(rows, EmbedArgs { ids, table, first, scale, out, stride })?;
                     }
                     ranges.iter().try_for_each(|range| {
                         let (table, depth) = (table + range.at as u64, stride as u32);

@@ -9,7 +9,7 @@ use super::launcher::{Launcher, Order};
 use crate::Matrix;
 use crate::buffers::{Grid, padded};
 use crate::handles::Buffer;
-use crate::packed::PackedRange;
+use crate::packed::{PackedRange, PlainTail};
 
 /// Where the results go.
 #[derive(Clone, Copy)]
@@ -180,6 +180,23 @@ impl Product<'_> {
             // SAFETY: as for the launch above with weights in bf16, and the packed range has at
             // least `count` row blocks.
             unsafe { launcher.launch_kernel(tile.kernel, Some(packing), blocks, arguments) }
-        })
+        })?;
+        let Some(PlainTail { at, first, .. }) = PlainTail::after(ranges, (outputs, inputs)) else {
+            return Ok(());
+        };
+        let extent = Extent { rows: routes, matrices: active, columns: columns - first };
+        let (tile, weights) =
+            (Tile::thin(dialect, extent, multiprocessors), arguments.weights + at as u64);
+        let (first_column, alongside) = (first as i32, Order::Alongside as i32);
+        let arguments = MatmulArgs { weights, first_column, alongside, ..arguments };
+        // SAFETY: as for the launches above, which wait for their predecessors, and write other columns.
+        unsafe {
+            launcher.launch_kernel(
+                tile.kernel,
+                None,
+                tile.blocks(extent, multiprocessors),
+                arguments,
+            )
+        }
     }
 }

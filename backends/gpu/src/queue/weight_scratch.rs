@@ -18,6 +18,7 @@ use super::product::{Lists, MatrixView, Product};
 use crate::buffers::padded;
 use crate::handles::{Buffer, Context};
 use crate::layout::matrix_size;
+use crate::packed::PlainTail;
 
 /// The most bytes that a `WeightScratch` allocates for experts' bf16 weights, unless a single
 /// expert's matrix needs more. This limits how many experts it holds only if they are so large that
@@ -160,6 +161,11 @@ impl WeightScratch {
         }
         for range in ranges {
             launch(Kernel::Widen, Some(range.packing), range.at, range.first, range.rows)?;
+        }
+        if let Some(tail) = PlainTail::after(ranges, (outputs, inputs)) {
+            let to = self.buffer.address() + (2 * tail.first * depth) as u64;
+            // SAFETY: by the caller's promise. Only a single matrix can have a tail.
+            unsafe { launcher.stream().copy(from + tail.at as u64, to, tail.size(inputs))? };
         }
         Ok(MatrixView { buffer: &self.buffer, at: 0, outputs, inputs, ranges: &[] })
     }

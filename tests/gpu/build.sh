@@ -26,6 +26,14 @@ if [ ! -e "$tools/$vocabulary" ]; then
 fi
 cp "$tools/$vocabulary" "$folder"
 
+# The part `hybrid-speed` runs vLLM, which the machine with the GPU may be unable to download.
+peer=$tools/vllm-0.26.0.tar.xz
+if [ ! -e "$peer" ]; then
+    python3 tests/gpu/pack_vllm.py "$peer.new"
+    mv "$peer.new" "$peer"
+fi
+cp "$peer" "$folder/vllm.tar.xz"
+
 # Only the command is timed, so the rest is spared the slowest optimisations.
 built=$("${CARGO:-cargo}" build --profile "${2:-release}" --message-format=json-render-diagnostics \
     --package laneway-cli --package laneway-gpu-probe --package laneway-cpu \

@@ -31,6 +31,7 @@ PARTS = {
     "cached-answer": Part("expert_cache", "same_answer", 16, reads_checkpoint=False),
     "cpu-conformance": Part("operations", "cpu", 0, reads_checkpoint=False),
     "speed": Part("speed", "table", None),
+    "hybrid-speed": Part("hybrid_speed", "check", None, reads_checkpoint=False),
     "scoring": Part("scoring", "check", None, reads_checkpoint=False),
     "sampling": Part("sampling", "check", None, reads_checkpoint=False),
     "expert-cache": Part("expert_cache", "speed", None, reads_checkpoint=False),

@@ -1,7 +1,7 @@
 //! Launches the operations of a delta net, and the gates on a mixer's results.
 
 use laneway_device::{
-    Columns, DeltaHeads, DeviceError, Gate, Op, Program, Result, Sizes, StatePartId, VectorId,
+    Columns, DeltaHeads, DeviceError, Gate, Op, Program, Result, Sizes, StatePartId,
 };
 use laneway_kernels::delta::{self, LARGEST_HEAD, MOST_TAPS};
 use laneway_kernels::{ConvolveArgs, DeltaArgs, GateEachArgs, GatedNormArgs, Kernel};

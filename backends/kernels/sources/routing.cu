@@ -30,15 +30,18 @@ INLINE int best_experts(const float* scores, int experts, int per_row) {
     }
     int mine = 0;
     for (int choice = 0; choice < per_row; choice++) {
-        unsigned own = 0, inverted = 0;
+        unsigned own = 0;
 #pragma unroll
         for (const unsigned key : keys) own = max(own, key);
         const unsigned best = highest_in_warp(own);
+        int first = 0;
 #pragma unroll
-        for (int i = EACH - 1; i >= 0; i--) inverted = keys[i] == best ? ~(lane + i * WARP) : inverted;
-        const int winner = ~highest_in_warp(inverted);
+        for (int i = EACH - 1; i >= 0; i--) first = keys[i] == own ? i : first;
+        const int expert = lane + first * WARP;
+        const int winner = ~highest_in_warp(own == best ? ~expert : 0);
+        const int taken = expert == winner ? first : -1;
 #pragma unroll
-        for (int i = 0; i < EACH; i++) keys[i] = lane + i * WARP == winner ? 0 : keys[i];
+        for (int i = 0; i < EACH; i++) keys[i] = i == taken ? 0 : keys[i];
         if (lane == choice) mine = winner;
     }
     return mine;

@@ -42,6 +42,9 @@ STEPS, REPEAT = 64, 5
 UNGRAPHED = 40
 """More streams than any CUDA graph has. A router's hook doesn't run inside a graph."""
 
+LOG_DECAY = -4
+"""The mean of the logarithm of a head's rate of decay. All other weights have a mean of 0."""
+
 COMPILERS = 12
 """How many processes compile the delta net's Triton kernels while the engine starts."""
 
@@ -74,7 +77,8 @@ class Extension:
         for name, weight in self.model_runner.get_model().named_parameters():
             if not weight.is_meta:
                 bound = math.sqrt(3) * deviation(name, weight.shape[-1], width)
-                weight.data.uniform_(-bound, bound)
+                middle = LOG_DECAY if "A_log" in name else 0
+                weight.data.uniform_(middle - bound, middle + bound)
         torch.cuda.synchronize()
 
     def watch_routes(self) -> None:

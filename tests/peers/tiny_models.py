@@ -15,6 +15,7 @@ import json
 import math
 import sys
 import tempfile
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -145,33 +146,45 @@ def stream(start: int, count: int) -> Any:
     return (bits >> np.uint64(56)).astype(np.float32) - 128
 
 
+def usual_scale(name: str, tensor: Any) -> tuple[float, float]:
+    """About what standard deviation a tensor's numbers have, and their mean."""
+    # A larger bias on the decoder's values would hide what attention computes.
+    if name.startswith("model.layers") and "v_proj.bias" in name:
+        return 0.5, 0.0
+    # Matrices keep the size of what passes through them, and gains make attention sharp.
+    return 1.5 if tensor.ndim == 1 else tensor.shape[-1] ** -0.5, 0.0
+
+
 class Weights:
     """Fills a model from the stream, and remembers where in the stream each row starts."""
 
-    def __init__(self, model: Any) -> None:
-        self.rows: dict[bytes, tuple[int, float]] = {}
+    def __init__(
+        self, model: Any, scale: Callable[[str, Any], tuple[float, float]] = usual_scale
+    ) -> None:
+        self.rows: dict[bytes, tuple[int, float, float]] = {}
         start = 0
         for name, tensor in model.named_parameters():
             columns = tensor.shape[-1]
-            # Matrices keep the size of what passes through them, and gains make attention sharp.
-            size = 1.5 if tensor.ndim == 1 else columns**-0.5
-            # A larger bias on the decoder's values would hide what attention computes.
-            size = 0.5 if name.startswith("model.layers") and "v_proj.bias" in name else size
+            size, mean = scale(name, tensor)
             # With a power of two, bf16, f16 and Q8_0 all hold the numbers exactly.
             step = 2.0 ** round(math.log2(size / 74))
-            values = stream(start, tensor.numel()) * np.float32(step)
+            values = stream(start, tensor.numel()) * np.float32(step) + np.float32(mean)
             tensor.data.copy_(torch.from_numpy(values).view(tensor.shape))
             for row in values.reshape(-1, columns):
-                self.rows[row.tobytes()] = (start, step)
+                self.rows[row.tobytes()] = (start, step, mean)
                 start += columns
 
     def describe(self, name: str, values: Any) -> Json:
         tensor: Json = {"name": name, "shape": list(values.shape)}
         if name == "rope_freqs.weight":
             return {**tensor, "values": values.tolist()}
+        if values.dtype == np.int64:
+            return {**tensor, "integers": values.tolist()}
         runs: list[list[int]] = []
         for row in values.reshape(-1, values.shape[-1]):
-            start, tensor["step"] = self.rows[row.tobytes()]
+            start, tensor["step"], mean = self.rows[row.tobytes()]
+            if mean:
+                tensor["mean"] = mean
             if runs and sum(runs[-1]) == start:
                 runs[-1][1] += len(row)
             else:

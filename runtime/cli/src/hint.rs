@@ -39,6 +39,7 @@ fn of_model(error: &ModelError) -> &'static str {
             ": give --model a smaller model, or a GGUF file with fewer bits"
         }
         ModelError::PoolTooLarge { .. } => SMALLER_POOL,
+        ModelError::SnapshotMemory { .. } => ": give --snapshot-memory less, or leave it out",
         ModelError::Device(DeviceError::OutOfMemory { purpose, .. }) => match *purpose {
             "experts in pinned host memory" => FEWER_BITS,
             "the KV cache" => SMALLER_POOL,

@@ -7,10 +7,11 @@ use std::{io, thread};
 use anyhow::{Result, ensure};
 use clap::builder::ArgPredicate;
 use laneway::device::StageMemory;
-use laneway::{DeviceChoice, Driver, Isa, LayerSplit, Limits, Loader, Model, Rows, Tokens};
+use laneway::{Bytes, DeviceChoice, Driver, Isa, LayerSplit, Limits, Loader, Model, Rows, Tokens};
 use smol::future::FutureExt;
 
 use crate::experts::ExpertArgs;
+use crate::numbers::size;
 use crate::{bars, pictures};
 
 #[derive(clap::Args)]
@@ -69,6 +70,10 @@ pub struct ModelArgs {
     /// picture is scaled down [default: 4096]
     #[arg(long, value_name = "N")]
     picture_rows: Option<NonZeroU32>,
+    /// For a model with recurrent state, the memory for snapshots of it, as in 4GiB. A prompt can
+    /// reuse a prefix only up to a snapshot [default: a share of the free memory]
+    #[arg(long, value_name = "SIZE", value_parser = size)]
+    snapshot_memory: Option<Bytes>,
     #[command(flatten)]
     experts: ExpertArgs,
 }
@@ -105,6 +110,7 @@ impl ModelArgs {
         limits.batch_groups = self.batch_groups.map(NonZeroU32::get);
         limits.picture_rows = self.picture_rows.map(|rows| Rows(rows.get()));
         limits.pool = self.kv_tokens.map(|tokens| Tokens(tokens.get()));
+        limits.snapshot_memory = self.snapshot_memory;
         limits
     }
 }

@@ -41,16 +41,18 @@ pub struct Converted {
 }
 
 /// A tensor's name and shape, and how to generate its numbers.
-#[derive(Deserialize)]
+#[derive(Clone, Deserialize)]
 pub struct Recipe {
     /// The tensor's name.
     pub name: String,
     /// The sizes, outermost first.
     pub shape: Vec<usize>,
     /// A power of two. Each of the tensor's random numbers is this value times an integer from -128
-    /// to 127.
+    /// to 127, plus `mean`.
     #[serde(default)]
     pub step: f32,
+    #[serde(default)]
+    mean: f32,
     /// The ranges of indices, each as a start and a length, of the pseudo-random bytes from
     /// `stream` that give the tensor's numbers.
     #[serde(default)]
@@ -58,13 +60,16 @@ pub struct Recipe {
     /// The numbers of a tensor that is not random.
     #[serde(default)]
     values: Vec<f32>,
+    /// The numbers of a tensor of 64-bit integers, which has no [`values`](Self::values).
+    #[serde(default)]
+    pub integers: Vec<i64>,
 }
 
 impl Recipe {
     /// The tensor's numbers.
     pub fn values(&self) -> Vec<f32> {
         let indices = self.runs.iter().flat_map(|&(start, len)| start..start + len);
-        let drawn = indices.map(|index| (f32::from(stream(index)) - 128.0) * self.step);
+        let drawn = indices.map(|index| (f32::from(stream(index)) - 128.0) * self.step + self.mean);
         drawn.chain(self.values.iter().copied()).collect()
     }
 }

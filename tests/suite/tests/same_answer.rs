@@ -2,52 +2,17 @@
 
 use std::sync::{Arc, Mutex};
 
-use futures::TryStreamExt;
-use futures::executor::block_on;
-use futures::future::{join, join_all};
-use laneway_core::{
-    Bytes, Cut, Draft, Event, Job, Lane, Lanes, Limit, Policy, Request, Rows, Rules, Sampling,
-    Share, Step, Token, Tokens, View, Work,
-};
+use laneway_core::{Bytes, Lane, Lanes, Request, Rows, Rules, Sampling, Share, Step, Tokens};
 use laneway_cpu::{Cpu, Isa};
-use laneway_engine::{Engine, Guesser, Read};
 use laneway_models::{Limits, Split, SplitModel};
 use laneway_rigged::Rigged;
-use laneway_sim::VirtualClock;
+use laneway_suite::runs::{Cutter, PAGE, Run, run, run_with};
 use laneway_suite::tiny;
 use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::sample::select;
 use proptest::test_runner::{Config, RngSeed, TestRunner};
 use serde_json::json;
-
-const PAGE: u32 = 64;
-
-/// A rule that cuts every read into the same numbers of rows and layers.
-#[derive(Clone, Copy, Debug)]
-struct Cutter {
-    rows: Rows,
-    layers: u32,
-    share: Share,
-    /// Limits a step to the time of this many rows in one layer, so that it holds part of a chunk.
-    slice: Option<Tokens>,
-}
-
-impl Policy for Cutter {
-    fn split(&self, _: &View, _: &Job, limit: Rows) -> Option<Cut> {
-        Some(Cut::rows(self.rows.min(limit)).layers(self.layers))
-    }
-
-    fn share(&self, _: &View, _: &Job) -> Option<Share> {
-        Some(self.share)
-    }
-
-    fn limit(&self, view: &View, draft: &Draft<'_>) -> Option<Limit> {
-        let slice = self.slice.filter(|_| draft.lane == Lane::Read)?;
-        let work = Work::through(1).with(Tokens(PAGE)..Tokens(PAGE) + slice, false);
-        Some(Limit::time(view.predict(Lane::Read, &work)))
-    }
-}
 
 #[derive(Clone, Debug)]
 struct Case {
@@ -123,70 +88,6 @@ impl Case {
         let salted = self.requests.iter().cloned().zip(0..);
         salted.map(|(request, salt)| request.cache_salt(format!("{salt}"))).collect()
     }
-}
-
-/// What an engine did with some requests.
-#[derive(Default)]
-struct Run {
-    /// For each request, every id and log-probability of its scores and its answer, as bits.
-    answers: Vec<Vec<(u32, u32)>>,
-    steps: Vec<Step>,
-    cached: Vec<Tokens>,
-    preempted_streams: usize,
-    /// How many times a layer's experts were uploaded for a read by layers.
-    staged_layers: u64,
-}
-
-/// Submits each wave of requests at once, when the wave before it has ended.
-fn run(model: &SplitModel, limits: Limits, policy: Rules, waves: &[&[Request]]) -> Run {
-    run_guessing(model, limits, policy, waves, |_: &Arc<Request>, _: &[u32], _| Vec::new())
-}
-
-fn run_guessing(
-    model: &SplitModel,
-    limits: Limits,
-    policy: Rules,
-    waves: &[&[Request]],
-    guesser: impl Guesser,
-) -> Run {
-    let run = Arc::new(Mutex::new(Run::default()));
-    let seen = run.clone();
-    let observer = move |_: &View, event: &Event<'_>| match *event {
-        Event::Launched { step, .. } => seen.lock().unwrap().steps.push(step.clone()),
-        Event::Preempted(job) if job.length() > job.request.prompt_len() => {
-            seen.lock().unwrap().preempted_streams += 1;
-        }
-        _ => {}
-    };
-    let backend = model.backend(limits).unwrap();
-    let meter = backend.expert_meter();
-    // Nothing advances this clock, so the scheduler measures no step times, and cuts the same steps
-    // on every run.
-    let builder = Engine::builder(backend).clock(VirtualClock::default()).guesser(guesser);
-    let (engine, driver) = builder.policy(policy).observer(observer).build().unwrap();
-    let client = async move {
-        let mut answers = Vec::new();
-        for wave in waves {
-            let reads = wave.iter().map(|request| engine.submit(request.clone()).unwrap());
-            let answer = |read: Read| async {
-                let decode = read.await.unwrap();
-                let (cached, scores) = (decode.cached(), decode.prompt_logprobs().to_vec());
-                (cached, bits(&[scores, decode.try_collect().await.unwrap()].concat()))
-            };
-            answers.extend(join_all(reads.map(answer)).await);
-        }
-        assert_eq!(engine.report().ejection, None);
-        answers
-    };
-    let (cached, answers) = block_on(join(client, driver)).0.into_iter().unzip();
-    let staged_layers = meter.read().iter().map(|report| report.staged_layers).sum();
-    Run { answers, cached, staged_layers, ..std::mem::take(&mut run.lock().unwrap()) }
-}
-
-fn bits(tokens: &[Token]) -> Vec<(u32, u32)> {
-    let pairs =
-        tokens.iter().flat_map(|token| [vec![(token.id, token.logprob)], token.top.clone()]);
-    pairs.flatten().map(|(id, logprob)| (id, logprob.to_bits())).collect()
 }
 
 /// Runs a case's requests under several schedules, and checks that the answers are the same.
@@ -312,7 +213,7 @@ fn dense_layers_and_shared_experts_among_routed_ones_in_any_cache_split_or_slice
         let run = run(&load(stages, experts(60)), limits, policy, &[&requests]);
         assert!(run.answers == wanted, "{stages} stages, by layers");
         // A layer's experts are uploaded once for each prompt, even with dense layers in between.
-        assert_eq!(run.staged_layers, 2 * cached_layers);
+        assert_eq!(run.staged_layers(), 2 * cached_layers);
     }
 }
 
@@ -346,7 +247,7 @@ fn right_wrong_and_no_guesses() {
                 let guess = |(at, &(id, _))| if at < right { id } else { (id + 1) % 200 };
                 truth.enumerate().map(guess).collect()
             };
-            let run = run_guessing(&model, limits, Rules::default(), &[&requests], guesser);
+            let run = run_with(&model, limits, &[&requests], |builder| builder.guesser(guesser));
             assert!(run.answers == plain.answers, "{right} right guesses changed an answer");
             assert!(run.steps.iter().any(|step| step.pieces[0].guesses.len() == 4));
             assert_eq!(decodes(&run), requests.len() * (ANSWER - 1).div_ceil(right + 1));

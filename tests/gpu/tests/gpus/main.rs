@@ -5,6 +5,7 @@ mod attention;
 mod delta;
 mod experts;
 mod host;
+mod hybrid_models;
 mod sampling;
 mod scoring;
 
@@ -21,6 +22,7 @@ use self::attention::*;
 use self::delta::*;
 use self::experts::*;
 use self::host::*;
+use self::hybrid_models::*;
 use self::sampling::*;
 use self::scoring::*;
 
@@ -42,6 +44,8 @@ macro_rules! tests {
         tests!($driver, $needs, attention_and_streams_take_every_realistic_shape);
         tests!($driver, $needs, long_attention_agrees_with_the_cpu);
         tests!($driver, $needs, real_long_attention_agrees_with_the_cpu_on_any_card);
+        tests!($driver, $needs, hybrid_models_agree_with_transformers);
+        tests!($driver, $needs, qwen3_5_moe_keeps_its_bits, qwen4_exp_keeps_its_bits);
         tests!($driver, $needs, a_seeded_answer_is_the_same_whoever_draws_it);
         tests!($driver, $needs, a_prompts_scores_are_those_of_its_own_logits);
         tests!($driver, $needs, older_and_smaller_cards_are_right_and_give_the_same_bits);

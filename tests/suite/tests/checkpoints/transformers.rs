@@ -4,6 +4,7 @@ use laneway_core::{Rows, Tokens};
 use laneway_models::{Checkpoint, Config};
 use laneway_rigged::Rigged;
 use laneway_suite::cases::{CASES, Case, Recipe};
+use laneway_suite::hybrids::HYBRIDS;
 use laneway_suite::tiny;
 use safetensors::Dtype;
 use serde_json::json;
@@ -45,6 +46,8 @@ fn every_architecture_gives_transformers_logits_as_saved_and_as_held() {
         }
         covered.push(case.config["model_type"].as_str().unwrap());
     }
+    // The hybrid models have a stricter test of their own.
+    covered.extend(HYBRIDS.values().map(|case| case.config["model_type"].as_str().unwrap()));
     covered.sort_unstable();
     covered.dedup();
     let refusal = Config::parse(r#"{"model_type": "other"}"#).unwrap_err().to_string();

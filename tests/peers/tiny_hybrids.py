@@ -145,6 +145,9 @@ def scale(name: str, tensor: Any) -> tuple[float, float]:
     if name.endswith("hc_norm.weight"):
         # Mixing shrinks the streams, and these gains make up for that.
         return 2.0, 0.0
+    if name.endswith("self_attn.o_proj.weight"):
+        # Attention averages many positions, and would otherwise count for little.
+        return 4 * tensor.shape[-1] ** -0.5, 0.0
     if tensor.ndim == 1 and "visual" not in name:
         # The model adds 1 to these gains.
         return 0.5, 0.0

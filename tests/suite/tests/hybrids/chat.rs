@@ -6,7 +6,8 @@ use std::sync::{Arc, Mutex};
 use futures::executor::block_on;
 use futures::future::join;
 use laneway::{
-    DeviceChoice, Engine, Event, Limits, Loader, Message, Model, Request, Tokens, View, policies,
+    DeviceChoice, Engine, Event, Limits, Loader, Message, Model, Request, Rules, Tokens, View,
+    policies,
 };
 use laneway_suite::runs::PAGE;
 use laneway_suite::tiny;
@@ -27,6 +28,10 @@ fn model(config: &Value) -> Model {
     Loader::new(&folder).device(DeviceChoice::Cpu).threads(1.try_into().ok()).load().unwrap()
 }
 
+fn default() -> Rules {
+    policies::load("default").unwrap()
+}
+
 /// One turn of a conversation.
 struct Turn {
     request: Request,
@@ -36,7 +41,7 @@ struct Turn {
 }
 
 /// Asks `questions` one after another, each with the conversation so far.
-fn converse(model: &Model, policy: &str, questions: &[String]) -> Vec<Turn> {
+fn converse(model: &Model, policy: Rules, questions: &[String]) -> Vec<Turn> {
     let read = Arc::new(Mutex::new(Vec::new()));
     let seen = read.clone();
     let observer = move |_: &View, event: &Event<'_>| {
@@ -47,7 +52,7 @@ fn converse(model: &Model, policy: &str, questions: &[String]) -> Vec<Turn> {
         }
     };
     let backend = model.weights().backend(Limits::default()).unwrap();
-    let builder = Engine::builder(backend).policy(policies::load(policy).unwrap());
+    let builder = Engine::builder(backend).policy(policy);
     let (engine, driver) = builder.observer(observer).build().unwrap();
     let engine = model.text_engine(engine);
     let client = async move {
@@ -69,14 +74,14 @@ fn converse(model: &Model, policy: &str, questions: &[String]) -> Vec<Turn> {
 fn a_second_turn_reads_only_what_follows_the_first_prompts_full_pages() {
     for config in [tiny::qwen3_5_moe(), tiny::qwen4_exp()] {
         let (model, questions) = (model(&config), ["Tell me more. ".repeat(15), "Why?".into()]);
-        let [first, second] = &converse(&model, "default", &questions)[..] else { panic!() };
+        let [first, second] = &converse(&model, default(), &questions)[..] else { panic!() };
         let [before, after] = [first, second].map(|turn| &turn.request.prompt);
         let shared = before.iter().zip(after.iter()).take_while(|(a, b)| a == b).count();
         assert!((3 * PAGE as usize..before.len()).contains(&shared), "the tail is rewritten");
         assert_eq!(first.read, Vec::from_iter(0..before.len() as u32));
         assert_eq!(second.read, Vec::from_iter(3 * PAGE..after.len() as u32));
 
-        let afresh = &converse(&model, "no_snapshots", &questions)[1];
+        let afresh = &converse(&model, policies::parse("no_snapshots").unwrap(), &questions)[1];
         assert_eq!(afresh.read, Vec::from_iter(0..after.len() as u32));
         assert_eq!(afresh.reply, second.reply);
     }
@@ -86,7 +91,7 @@ fn a_second_turn_reads_only_what_follows_the_first_prompts_full_pages() {
 #[test]
 fn a_rewritten_tail_that_crosses_a_pages_end_costs_only_that_page() {
     let model = model(&tiny::qwen3_5_moe());
-    let turns = converse(&model, "default", &["?".repeat(3 * PAGE as usize - 8), "Why?".into()]);
+    let turns = converse(&model, default(), &["?".repeat(3 * PAGE as usize - 8), "Why?".into()]);
     assert_eq!(turns[0].request.prompt.len(), 3 * PAGE as usize + 3);
     assert_eq!(turns[1].read[0], 2 * PAGE);
 }

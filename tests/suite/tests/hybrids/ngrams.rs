@@ -2,13 +2,13 @@
 
 use std::fs::File;
 
-use laneway_core::{Bytes, Picture, PictureContent, Request, Rows, Rules, Tokens};
+use laneway_core::{Bytes, Picture, PictureContent, Request, Rows, Rules, Share, Tokens};
 use laneway_device::DeviceError;
 use laneway_engine::Backend;
 use laneway_models::{Checkpoint, Limits, Model, ModelError};
 use laneway_suite::cases::Recipe;
 use laneway_suite::hybrids::{HYBRIDS, Hybrid};
-use laneway_suite::runs::run;
+use laneway_suite::runs::{Cutter, run};
 use laneway_suite::tiny;
 use serde_json::json;
 
@@ -89,14 +89,17 @@ fn a_step_with_more_rows_than_one_upload_holds_gives_the_same_bits() {
     let mut config = tiny::qwen4_exp();
     config["ple_embed_dim"] = json!(1 << 14);
     let model = Model::load(cpu(), &tiny::checkpoint(&config, 1), drop).unwrap().into();
-    // An upload holds 64 rows, so each of the three uploads has rows of two requests or more.
-    let request = |first| Request::new(Vec::from_iter(first..first + 45)).max_tokens(Tokens(2));
-    let requests = [0, 50, 100, 150].map(request);
-    let together = run(&model, Limits::default(), Rules::default(), &[&requests]);
-    let alone =
-        run(&model, Limits::default(), Rules::default(), &Vec::from_iter(requests.chunks(1)));
-    assert_eq!(together.steps[0].rows(), Rows(180));
-    assert!(together.answers == alone.answers);
+    // An upload holds 64 rows. The long prompt is read in one step with the other request's stream.
+    let request = |len| Request::new(Vec::from_iter(0..len)).max_tokens(Tokens(8));
+    let requests = [request(3), request(150).score_prompt(0)];
+    let with = |rows, share, waves: &[&[Request]]| {
+        let cutter = Cutter { rows: Rows(rows), layers: 4, share, slice: None };
+        run(&model, Limits::default(), cutter.into(), waves)
+    };
+    let together = with(512, Share::Mixed, &[&requests]);
+    assert!(together.steps.iter().any(|step| step.pieces.len() == 2 && step.rows() > Rows(128)));
+    let apart = with(64, Share::Blocking, &[&requests[..1], &requests[1..]]);
+    assert!(together.answers == apart.answers);
 }
 
 #[test]

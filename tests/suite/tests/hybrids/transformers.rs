@@ -140,6 +140,7 @@ fn random_weights_can_be_saved_and_remember_far_back() {
         let size = |all: &[f32]| (all.iter().map(|it| it * it).sum::<f32>() / 96.0).sqrt();
         assert!((1.0..4.0).contains(&size(&wanted)), "{name} has logits of {}", size(&wanted));
 
+        // The change must be more than the 2% that other tests put down to rounding.
         let forgetful = cpu().tamper(|arguments| {
             if let Arguments::State { from, .. } = arguments {
                 *from = None;
@@ -147,7 +148,7 @@ fn random_weights_can_be_saved_and_remember_far_back() {
             Ok(())
         });
         let moved = logits(&random, forgetful).into_iter().zip(&wanted).map(|(a, b)| a - b);
-        let moved = size(&Vec::from_iter(moved));
-        assert!(moved > 0.1, "{name} is moved by {moved}, 50 tokens after its state was dropped");
+        let moved = size(&Vec::from_iter(moved)) / size(&wanted);
+        assert!(moved > 0.02, "{name} is moved by {moved}, 50 tokens after its state was dropped");
     }
 }

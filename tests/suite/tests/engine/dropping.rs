@@ -9,8 +9,8 @@ use std::time::Duration;
 use futures::future::LocalBoxFuture;
 use futures::{FutureExt, TryStreamExt};
 use laneway_core::{
-    Compose, Displace, Ending, Event, Failure, Job, Lanes, Pages, Phase, Policy, Purpose, Request,
-    RequestId, TokenId, Tokens, View,
+    Bytes, Capabilities, Compose, Displace, Ending, Event, Failure, Job, Lanes, Pages, Phase,
+    Policy, Purpose, Recurrence, Request, RequestId, TokenId, Tokens, View,
 };
 use laneway_engine::{Engine, Error};
 use laneway_policies::{chunk_limit, give_way, read_beside};
@@ -83,8 +83,8 @@ impl Seen {
 
 /// Runs the callers, and at poll number `at` drops `victim`, which is one caller or the driver.
 /// Returns whether it was still live then.
-fn run(lanes: Lanes, victim: Victim, at: usize, seen: &Arc<Mutex<Seen>>) -> bool {
-    let sim = Sim::new(small().lanes(lanes));
+fn run(device: &Capabilities, victim: Victim, at: usize, seen: &Arc<Mutex<Seen>>) -> bool {
+    let sim = Sim::new(device.clone());
     let policy = chunk_limit(Tokens(16)).and(read_beside(Duration::from_millis(3)));
     let observer = seen.clone();
     let builder = Engine::builder(sim.clone()).policy(policy.and(give_way()).and(Urgent)).buffer(2);
@@ -111,6 +111,8 @@ fn run(lanes: Lanes, victim: Victim, at: usize, seen: &Arc<Mutex<Seen>>) -> bool
     sim.block_on(all).unwrap();
 
     assert!(driver.is_none() || engine.report().memory.held == Pages(0), "pages are still held");
+    let states = engine.report().states.map_or(0, |it| it.held + it.unfinished);
+    assert!(driver.is_none() || states == 0, "states are still held");
     let requests = std::mem::take(&mut seen.lock().unwrap().requests);
     assert!(requests.iter().all(|request| request.strong_count() == 0), "a request is still kept");
     dropped
@@ -147,10 +149,11 @@ fn call<'a>(
 #[test]
 fn a_request_dropped_at_any_await_point_returns_all_its_memory() {
     let seen = Arc::default();
-    for lanes in [Lanes::Shared, Lanes::Parallel] {
+    let parallel = small().lanes(Lanes::Parallel);
+    for device in [small(), parallel.clone(), parallel.recurrence(Recurrence::new(5, Bytes(1)))] {
         for index in 0..callers().len() {
             let mut at = 0;
-            while run(lanes, Victim::Caller(index), at, &seen) {
+            while run(&device, Victim::Caller(index), at, &seen) {
                 at += 1;
             }
         }
@@ -164,6 +167,7 @@ fn a_request_dropped_at_any_await_point_returns_all_its_memory() {
 #[test]
 fn a_driver_dropped_at_any_point_leaves_no_caller_waiting() {
     let seen = Arc::default();
-    let points = (0..).take_while(|&at| run(Lanes::Parallel, Victim::Driver, at, &seen));
+    let device = small().lanes(Lanes::Parallel);
+    let points = (0..).take_while(|&at| run(&device, Victim::Driver, at, &seen));
     assert!(points.count() > 50);
 }

@@ -40,6 +40,7 @@ PARTS = {
     "expert-matmuls": Part("matmuls", "check", None, reads_checkpoint=False),
     "scaling": Part("scaling", "check", None),
     "picture-stall": Part("speed", "pictures", None, reads_checkpoint=False),
+    "hybrid-stall": Part("hybrid_stall", "check", None, reads_checkpoint=False),
     "cores": Part("cores", "check", None, reads_checkpoint=False),
 }
 

@@ -16,9 +16,9 @@ const KEYS: &str = "blk.1.attn_k.weight";
 fn another_architecture_is_named_with_the_known_ones() {
     let with = |name| refusal(&file("linear").with("general.architecture", name));
     assert_names(
-        with(json!("clip")),
+        with(json!("bert")),
         &[
-            "clip",
+            "bert",
             "granitemoe, llama, qwen2, qwen2moe, qwen3, qwen35, qwen35moe, qwen3moe, qwen3next",
         ],
     );

@@ -3,6 +3,7 @@
 mod flaws;
 mod forms;
 mod headers;
+mod hybrids;
 mod sampling;
 mod vocabularies;
 

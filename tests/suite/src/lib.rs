@@ -11,4 +11,5 @@ pub mod quantised;
 pub mod ring;
 pub mod runs;
 pub mod schedules;
+pub mod sighted;
 pub mod tiny;

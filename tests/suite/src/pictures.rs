@@ -9,7 +9,7 @@ use futures::future::join;
 use laneway_core::{
     Event, Observer, Picture, PictureContent, Request, Rows, Sampling, Step, Tokens, View,
 };
-use laneway_engine::{Backend, Engine};
+use laneway_engine::{Backend, Decode, Engine};
 
 /// Bytes that look random, and are the same for the same `seed`.
 pub fn noise(seed: u8) -> impl Iterator<Item = u8> {
@@ -44,9 +44,14 @@ pub type Bits = Vec<(u32, u32)>;
 pub async fn answer(engine: &Engine, request: Request) -> (Bits, Tokens) {
     let decode = engine.submit(request).expect("it fits").await.expect("it is read");
     let cached = decode.cached();
+    (bits(decode).await, cached)
+}
+
+/// Waits for the whole of an answer.
+pub async fn bits(decode: Decode) -> Bits {
     let tokens: Vec<_> = decode.try_collect().await.expect("it is answered");
     let pairs = tokens.iter().flat_map(|it| iter::once((it.id, it.logprob)).chain(it.top.clone()));
-    (pairs.map(|(id, logprob)| (id, logprob.to_bits())).collect(), cached)
+    pairs.map(|(id, logprob)| (id, logprob.to_bits())).collect()
 }
 
 /// Runs `client` on an engine with this `policy`. Returns the client's result, and the steps that

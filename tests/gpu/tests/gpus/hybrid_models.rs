@@ -25,3 +25,11 @@ pub fn qwen3_5_moe_keeps_its_bits<D: Driver>() {
 pub fn qwen4_exp_keeps_its_bits<D: Driver>() {
     schedules::give_the_same_bits(tiny::qwen4_exp(), open::<D>);
 }
+
+pub fn hybrid_models_see_pictures_as_transformers_does<D: Driver>() {
+    laneway_suite::sighted::agree_with_transformers(open::<D>);
+}
+
+pub fn hybrid_answers_about_pictures_keep_their_bits<D: Driver>() {
+    laneway_suite::sighted::keep_the_same_answer(open::<D>);
+}

@@ -45,6 +45,8 @@ macro_rules! tests {
         tests!($driver, $needs, long_attention_agrees_with_the_cpu);
         tests!($driver, $needs, real_long_attention_agrees_with_the_cpu_on_any_card);
         tests!($driver, $needs, hybrid_models_agree_with_transformers);
+        tests!($driver, $needs, hybrid_models_see_pictures_as_transformers_does);
+        tests!($driver, $needs, hybrid_answers_about_pictures_keep_their_bits);
         tests!($driver, $needs, qwen3_5_moe_keeps_its_bits, qwen4_exp_keeps_its_bits);
         tests!($driver, $needs, a_seeded_answer_is_the_same_whoever_draws_it);
         tests!($driver, $needs, a_prompts_scores_are_those_of_its_own_logits);

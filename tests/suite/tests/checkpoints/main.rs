@@ -8,4 +8,5 @@ mod forms;
 mod gguf;
 mod reference;
 mod sampling;
+mod sighted;
 mod transformers;

@@ -1,0 +1,97 @@
+//! Qwen's encoder of pictures, from folders and from `mmproj` files.
+
+use laneway_device::DeviceError;
+use laneway_engine::Backend;
+use laneway_models::{Checkpoint, Config, Limits, Model};
+use laneway_rigged::{Arguments, Rigged};
+use laneway_suite::hybrids::ALLOWED;
+use laneway_suite::sighted::{self, SIGHTED};
+use serde_json::json;
+use tempfile::TempDir;
+
+use crate::folder::{assert_names, cpu, load};
+
+#[test]
+fn every_model_sees_pictures_as_transformers_does() {
+    sighted::agree_with_transformers(cpu);
+}
+
+#[test]
+fn heads_that_a_device_lacks_are_padded_and_still_agree() {
+    sighted::agree_with_transformers(|| {
+        Rigged::new(cpu()).tamper(|arguments| match arguments {
+            Arguments::Prepare(program) if program.heads().is_some_and(|it| it.size < 64) => {
+                Err(DeviceError::Unsupported("small heads".into()))
+            }
+            _ => Ok(()),
+        })
+    });
+}
+
+#[test]
+fn wrong_picture_positions_fail_the_same_check() {
+    // The encoder's patches are at time 0, and the text's pictures are later.
+    type Mistake = fn(u32, [u32; 3]) -> [u32; 3];
+    let mistakes: [(&str, Mistake); 3] = [
+        ("pictures placed like text", |at, it| if it[0] > 0 { [at; 3] } else { it }),
+        ("rows transposed", |_, [t, h, w]| if t > 0 { [t, w, h] } else { [t, h, w] }),
+        ("patches transposed", |_, [t, h, w]| if t == 0 { [t, w, h] } else { [t, h, w] }),
+    ];
+    for (name, case) in &*SIGHTED {
+        for (what, mistake) in mistakes {
+            let device = Rigged::new(cpu()).tamper(move |arguments| {
+                if let Arguments::Coordinates { position, coordinates } = arguments {
+                    *coordinates = mistake(position, *coordinates);
+                }
+                Ok(())
+            });
+            let model = Model::load(device, &case.checkpoint(), drop).unwrap();
+            let [error, _] = case.errors(&case.see(&model));
+            println!("{name} with {what} is off by {error}");
+            assert!(error > ALLOWED, "{name} with {what} is off by only {error}");
+        }
+    }
+}
+
+#[test]
+fn no_schedule_changes_an_answer_about_pictures() {
+    sighted::keep_the_same_answer(cpu);
+}
+
+fn takes_pixels(checkpoint: &Checkpoint) -> bool {
+    load(checkpoint).backend(Limits::default()).unwrap().capabilities().encoder.is_some()
+}
+
+#[test]
+fn a_model_that_was_saved_without_its_encoder_reads_text() {
+    let (mut hybrid, folder) = (SIGHTED["qwen3_5"].hybrid.clone(), TempDir::new().unwrap());
+    hybrid.saved.retain(|tensor| !tensor.name.contains("merger.linear_fc2.bias"));
+    hybrid.save(folder.path());
+    assert_names(Checkpoint::open(&folder).unwrap_err(), &["merger.linear_fc2.bias"]);
+    hybrid.saved.retain(|tensor| !tensor.name.contains("visual"));
+    hybrid.save(folder.path());
+    assert!(!takes_pixels(&Checkpoint::open(&folder).unwrap()));
+
+    let whole = SIGHTED["qwen3_5"].checkpoint();
+    assert!(takes_pixels(&whole) && !takes_pixels(&whole.text_only()));
+}
+
+#[test]
+fn an_encoder_that_we_would_run_wrongly_is_refused_by_its_field() {
+    for (field, value) in [
+        ("deepstack_visual_indexes", json!([1])),
+        ("temporal_patch_size", json!(1)),
+        ("in_channels", json!(4)),
+        ("hidden_act", json!("silu")),
+        ("out_hidden_size", json!(128)),
+        ("num_position_embeddings", json!(35)),
+        ("hidden_size", json!(44)),
+        ("depth", json!(1 << 20)),
+        ("patch_size", json!([16, 8])),
+    ] {
+        let mut config = SIGHTED["qwen3_5"].hybrid.config.clone();
+        config["vision_config"][field] = value;
+        let refusal = Config::parse(&config.to_string()).unwrap_err();
+        assert_names(refusal, &[&format!("vision_config.{field}")]);
+    }
+}

@@ -187,11 +187,11 @@ fn a_snapshot_goes_when_its_page_is_evicted() {
 fn pages_that_were_read_again_keep_the_snapshots_after_them_within_reach() {
     let mut rig = Rig::new(hybrid(8).pages(Pages(12)), snapshots_at(&[Some(Prompt)]));
     // The second prompt reads its own copy of the first's first page, and the third evicts all
-    // that is older than the second.
-    for request in [counting(20), branch(4, 900, 21), branch(0, 901, 28)] {
+    // that is older than the second, and the second's last page.
+    for request in [counting(20), branch(4, 900, 21), branch(0, 901, 32)] {
         assert_eq!(start_of(&mut rig, request), 0);
     }
-    assert_eq!(start_of(&mut rig, branch(4, 900, 21)), 20);
+    assert_eq!(start_of(&mut rig, branch(4, 900, 21)), 16);
 }
 
 #[test]

@@ -41,7 +41,7 @@ impl TileCache {
         {
             self.room += evicted;
         }
-        self.room = self.room - rows;
+        self.room -= rows;
         self.tiles.push_back((key, rows, encoded.clone()));
     }
 }

@@ -94,7 +94,7 @@ fn a_step_with_more_rows_than_one_upload_holds_gives_the_same_bits() {
     let requests = [request(3), request(150).score_prompt(0)];
     let with = |rows, share, waves: &[&[Request]]| {
         let cutter = Cutter { rows: Rows(rows), layers: 4, share, slice: None };
-        run(&model, Limits::default(), cutter.into(), waves)
+        run(&model, Limits::default().max_rows(Rows(512)), cutter.into(), waves)
     };
     let together = with(512, Share::Mixed, &[&requests]);
     assert!(together.steps.iter().any(|step| step.pieces.len() == 2 && step.rows() > Rows(128)));

@@ -67,7 +67,7 @@ pub struct ModelArgs {
     #[arg(long, conflicts_with = "mmproj")]
     text_only: bool,
     /// The most rows that a picture becomes, for a model that takes pictures of any size. A larger
-    /// picture is scaled down [default: 4096]
+    /// picture is scaled down [default: 4096, or half of the context if that is less]
     #[arg(long, value_name = "N")]
     picture_rows: Option<NonZeroU32>,
     /// For a model with recurrent state, the memory for snapshots of it, as in 4GiB. A prompt can

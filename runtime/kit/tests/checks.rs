@@ -29,12 +29,16 @@ fn no_policy_at_all_is_sound_and_meets_every_situation() {
 #[test]
 fn the_cases_of_one_check_have_every_kind_of_device_and_caller() {
     let cases: Vec<_> = (0..Check::CASES).map(Case::from_seed).collect();
-    let devices: [fn(&Case) -> bool; 10] = [
+    let devices: [fn(&Case) -> bool; 11] = [
         |case| case.capabilities.stages.len() == 4 && case.capabilities.batch_groups > 1,
         |case| case.capabilities.lanes == Lanes::Parallel && case.capabilities.hidden_buffers == 0,
         |case| case.capabilities.lanes == Lanes::Shared && case.capabilities.hidden_buffers > 1,
         |case| case.capabilities.lendable_rows() < case.capabilities.max_rows,
         |case| case.capabilities.whole_pictures,
+        |case| {
+            let encoder = case.capabilities.encoder.as_ref().filter(|it| it.hidden_buffers > 0);
+            encoder.is_some_and(|it| it.fewest_rows < it.rows && it.buffers_for(it.rows) > 1)
+        },
         |case| case.capabilities.picture_row.is_some_and(|row| row.0 > 4 << 20),
         |case| case.capabilities.pool() < case.capabilities.context,
         |case| case.experts.is_some(),

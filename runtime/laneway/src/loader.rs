@@ -152,7 +152,9 @@ impl Loader {
         let path = find(&self.model, Files::All, &self.watcher)?;
         let checkpoint = self.with_encoder(Checkpoint::open(&path)?)?;
         // A template that is being replaced is not compiled, since it may be broken.
-        let tokenizer = match checkpoint.vocabulary()? {
+        let vocabulary = checkpoint.vocabulary()?;
+        let is_gguf = vocabulary.is_some();
+        let tokenizer = match vocabulary {
             Some(own) => {
                 let source = own.chat_template.as_deref().filter(|_| template.is_none());
                 Tokenizer::from_gguf_parts(&path, &own.tokenizer_json, source, own.named_tokens)?
@@ -162,7 +164,29 @@ impl Loader {
         };
         let tokenizer =
             template.iter().try_fold(tokenizer, |own, file| file.apply_to(own, &self.watcher))?;
+        let tokenizer = self.match_encoder(tokenizer, checkpoint.config(), is_gguf)?;
         Ok(Model { weights: device.load(&checkpoint, &self.watcher)?, tokenizer })
+    }
+
+    /// Has `tokenizer` prepare pictures for the encoder that was loaded, or say why there is none.
+    fn match_encoder(
+        &self,
+        tokenizer: Tokenizer,
+        config: &Config,
+        is_gguf: bool,
+    ) -> Result<Tokenizer, LoadError> {
+        let could_see = if is_gguf { config.takes_mmproj() } else { tokenizer.takes_pictures() };
+        let reason = match config.picture_row_side() {
+            _ if !could_see => return Ok(tokenizer),
+            Some(side) if is_gguf => return Ok(tokenizer.with_qwen_pictures(side)?),
+            Some(_) => return Ok(tokenizer),
+            None if self.text_only => "it was loaded for text only",
+            None if is_gguf => {
+                "no mmproj file with its name was found beside it: give one to --mmproj or Loader::mmproj"
+            }
+            None => "its checkpoint has no encoder",
+        };
+        Ok(tokenizer.without_encoder(reason))
     }
 
     /// The async form of [`load`](Self::load). It works on another thread, under any executor.

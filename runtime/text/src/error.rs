@@ -76,6 +76,9 @@ pub enum TextError {
     /// The chat has a picture, but the model has no supported picture processor.
     #[error("this model takes no pictures")]
     TakesNoPictures,
+    /// The chat has a picture, and the model was loaded without its encoder, for this reason.
+    #[error("this model takes no pictures, because {0}")]
+    NoEncoder(&'static str),
     /// The chat has this many pictures, which is more than [`Tokenizer::MOST_PICTURES`].
     #[error("the chat has {0} pictures, past the limit of {most}", most = Tokenizer::MOST_PICTURES)]
     TooManyPictures(usize),

@@ -149,6 +149,20 @@ impl Tokenizer {
         Self { preprocessor: Arc::new(Ok(preprocessor)), ..self }.with_templates(&before.sources)
     }
 
+    /// Refuses pictures with [`TextError::NoEncoder`] and this `reason`. Texts get the same prompts
+    /// as before.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn without_encoder(self, reason: &'static str) -> Self {
+        Self { preprocessor: Arc::new(Err(TextError::NoEncoder(reason))), ..self }
+    }
+
+    /// Whether the model has a working processor of pictures.
+    #[doc(hidden)]
+    pub fn takes_pictures(&self) -> bool {
+        self.preprocessor.is_ok()
+    }
+
     /// Scales pictures down to fit an encoder whose largest tile has `rows` rows.
     pub(crate) fn with_largest_tile(self, rows: Rows) -> Self {
         let preprocessor = (*self.preprocessor).clone().map(|it| it.within(rows.0));

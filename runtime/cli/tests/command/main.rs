@@ -35,3 +35,4 @@ mod tenants;
 mod terminal;
 mod tiny;
 mod warnings;
+mod whole_pictures;

@@ -94,15 +94,27 @@ impl Server {
     /// Sends a completion request. Each of `headers` must end in CRLF, and `after` is sent right
     /// after the body.
     pub fn post(&self, headers: &str, body: &Value, after: &str) -> TcpStream {
-        let (start, length) = ("POST /v1/completions HTTP/1.1", body.to_string().len());
+        self.post_to("/v1/completions", headers, body, after)
+    }
+
+    fn post_to(&self, path: &str, headers: &str, body: &Value, after: &str) -> TcpStream {
+        let (start, length) = (format!("POST {path} HTTP/1.1"), body.to_string().len());
         self.send(&format!("{start}\r\n{headers}content-length: {length}\r\n\r\n{body}{after}"))
     }
 
     /// The status and the body of the reply to a completion.
     pub fn complete(&self, headers: &str, body: Value) -> (u16, Value) {
-        let reply = reply(self.post(&format!("{headers}connection: close\r\n"), &body, ""));
-        let (head, body) = reply.split_once("\r\n\r\n").unwrap();
-        (head[9..12].parse().unwrap(), serde_json::from_str(body).unwrap())
+        self.call("/v1/completions", headers, &body)
+    }
+
+    /// The status and the body of the reply to a request to `path`.
+    pub fn call(&self, path: &str, headers: &str, body: &Value) -> (u16, Value) {
+        parsed(self.begin(path, headers, body))
+    }
+
+    /// Sends a request to `path`, whose reply can be [`parsed`] later.
+    pub fn begin(&self, path: &str, headers: &str, body: &Value) -> TcpStream {
+        self.post_to(path, &format!("{headers}connection: close\r\n"), body, "")
     }
 
     /// The value of the load gauge `vllm:{name}`.
@@ -142,6 +154,13 @@ pub fn with_one_slot(flags: &str) -> Server {
 /// Reads from `stream` until the server closes the connection.
 pub fn reply(stream: TcpStream) -> String {
     std::io::read_to_string(stream).unwrap()
+}
+
+/// The status and the JSON body of the reply on `stream`.
+pub fn parsed(stream: TcpStream) -> (u16, Value) {
+    let reply = reply(stream);
+    let (head, body) = reply.split_once("\r\n\r\n").unwrap();
+    (head[9..12].parse().unwrap(), serde_json::from_str(body).unwrap())
 }
 
 #[track_caller]

@@ -56,6 +56,34 @@ impl Tiny {
         model
     }
 
+    /// A hybrid model like Qwen3.5, which makes one row of each 8 by 8 pixels of a picture.
+    pub fn like_qwen() -> Self {
+        let mut text = tiny::qwen3_5_moe();
+        text["vocab_size"] = 264.into();
+        let config = json!({
+            "model_type": "qwen3_5_moe", "text_config": text,
+            "vision_config": {
+                "patch_size": 4, "depth": 2, "hidden_size": 32, "intermediate_size": 32,
+                "num_heads": 2, "num_position_embeddings": 16, "out_hidden_size": 64,
+            },
+        });
+        let markers = ["<|image_pad|>", "<|vision_start|>", "<|vision_end|>", "<|tool|>"];
+        let parts = "{% for part in m.content %}{{ part.text if part.type == 'text' else \
+            '<|vision_start|><|image_pad|><|vision_end|>' }}{% endfor %}\
+            {% for call in m.tool_calls %}{{ call.function.name }}{% endfor %}";
+        let processor = json!({
+            "image_processor_type": "Qwen2VLImageProcessorFast", "patch_size": 4, "merge_size": 2,
+            "size": {"shortest_edge": 256, "longest_edge": 1 << 24},
+            "image_mean": [0.5, 0.5, 0.5], "image_std": [0.5, 0.5, 0.5],
+        });
+        let model = Self(tempfile::tempdir().unwrap());
+        tiny::save(&config, 1, model.path());
+        model.write("tokenizer.json", tiny::tokenizer_with(&[SPECIAL, markers].concat()));
+        model.write("chat_template.jinja", TEMPLATE.replace("{{ m.content }}", parts));
+        model.write("preprocessor_config.json", processor.to_string());
+        model
+    }
+
     pub fn path(&self) -> &Path {
         self.0.path()
     }

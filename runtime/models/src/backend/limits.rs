@@ -78,8 +78,8 @@ pub struct Limits {
     /// context length, which is also the most allowed.
     pub context: Option<Tokens>,
     /// For a model whose encoder takes pictures of any size: the most rows that one picture becomes.
-    /// A larger picture is scaled down. The default is 4,096, or the context if that is less, and
-    /// the encoder's buffers grow in proportion.
+    /// A larger picture is scaled down. The default is 4,096, or half of the context if that is less.
+    /// The encoder's buffers grow in proportion.
     pub picture_rows: Option<Rows>,
     /// The number of groups that the streams are divided into in a layer split, so that one group's
     /// step can run on one stage while another's runs on the next. The default is 1, and the most
@@ -110,7 +110,7 @@ impl Limits {
 
     /// The most rows in one picture, on a back end with this `context`.
     pub(super) fn largest_picture(&self, context: Tokens) -> Result<Rows> {
-        let rows = self.picture_rows.unwrap_or(PICTURE_ROWS).0;
+        let rows = self.picture_rows.map_or(PICTURE_ROWS.0.min(context.0.div_ceil(2)), |it| it.0);
         Ok(Rows(ModelError::check_limit("picture_rows", rows, MOST_PICTURE_ROWS)?.min(context.0)))
     }
 

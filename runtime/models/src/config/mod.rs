@@ -99,8 +99,16 @@ impl Config {
 
     /// Whether the model is of a family whose GGUF files can have an `mmproj` file. Those are the
     /// ones that place a picture's rows by their coordinates.
-    pub(crate) fn takes_mmproj(&self) -> bool {
+    #[doc(hidden)]
+    pub fn takes_mmproj(&self) -> bool {
         self.spec.has_coordinates()
+    }
+
+    /// If the model has an encoder of pictures, the side of the square of pixels that it makes one
+    /// row of.
+    #[doc(hidden)]
+    pub fn picture_row_side(&self) -> Option<u32> {
+        self.vision.map(|vision| vision.row_side() as u32)
     }
 
     /// The model's context length: the most tokens in a prompt and its answer together.

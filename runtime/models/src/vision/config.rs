@@ -162,6 +162,11 @@ impl Vision {
         name.starts_with(self.names.stem)
     }
 
+    /// The side of the square of pixels that makes one row.
+    pub(crate) fn row_side(&self) -> usize {
+        self.patch * self.merge
+    }
+
     /// How many patches make one row.
     pub(super) fn patches_per_row(&self) -> usize {
         self.merge * self.merge

@@ -70,7 +70,9 @@ impl Tiny {
         let markers = ["<|image_pad|>", "<|vision_start|>", "<|vision_end|>", "<|tool|>"];
         let parts = "{% for part in m.content %}{{ part.text if part.type == 'text' else \
             '<|vision_start|><|image_pad|><|vision_end|>' }}{% endfor %}\
-            {% for call in m.tool_calls %}{{ call.function.name }}{% endfor %}";
+            {% for call in m.tool_calls %}<tool_call>{{ call.function.name }}</tool_call>{% endfor %}";
+        // The comment marks the template's calls as being in Hermes' format.
+        let tools = r#"{# "arguments": #}{{ tools | tojson if tools }}"#;
         let processor = json!({
             "image_processor_type": "Qwen2VLImageProcessorFast", "patch_size": 4, "merge_size": 2,
             "size": {"shortest_edge": 256, "longest_edge": 1 << 24},
@@ -79,7 +81,10 @@ impl Tiny {
         let model = Self(tempfile::tempdir().unwrap());
         tiny::save(&config, 1, model.path());
         model.write("tokenizer.json", tiny::tokenizer_with(&[SPECIAL, markers].concat()));
-        model.write("chat_template.jinja", TEMPLATE.replace("{{ m.content }}", parts));
+        model.write(
+            "chat_template.jinja",
+            [tools, &TEMPLATE.replace("{{ m.content }}", parts)].concat(),
+        );
         model.write("preprocessor_config.json", processor.to_string());
         model
     }

@@ -38,7 +38,8 @@ fn answer(server: &Server, path: &str, body: &Value) -> Value {
 #[test]
 fn a_large_picture_is_scaled_down_to_the_limit_or_to_half_of_the_context() {
     let tiny = Tiny::like_qwen();
-    let run = |flags| tiny.laneway(&format!("run hi --max-tokens 2 {flags} --picture")).arg(RED);
+    let run =
+        |flags| tiny.laneway(&format!("run hi --max-tokens 2 {flags}")).arg("--picture").arg(RED);
     let rows = |flags| {
         let ids: Vec<u32> = serde_json::from_value(run(flags).json()["prompt_ids"].take()).unwrap();
         ids.iter().filter(|&&id| id == PLACEHOLDER).count()
@@ -53,7 +54,7 @@ fn a_screenshot_in_a_tools_result_makes_the_same_prompt_on_every_protocol() {
     let server = Server::start(&Tiny::like_qwen(), "");
     let chat = answer(&server, CHAT, &chat(WIDE));
     // Each of three messages has two markers, and so has the picture. One more starts the reply.
-    let tokens = 200 + "Hilook".len() + 4 * 2 + 1;
+    let tokens = 200 + "Hi<tool_call>look</tool_call>".len() + 4 * 2 + 1;
     assert_eq!(chat["usage"]["prompt_tokens"], tokens);
     let text = &chat["choices"][0]["message"]["content"];
 

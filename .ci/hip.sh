@@ -62,14 +62,15 @@ for split in hip,cpu cpu,cuda; do
         --batch-groups 2 --parts decode --decode-streams 2 --decode-context 3 --decode-tokens 2 --repeat 1
 done
 
-echo "So do graphs, sampling on the card, scoring, quantised weights, the host's share of misses and every architecture"
+echo "So do graphs, sampling on the card, scoring, long attention, quantised weights, the host's share of misses and every architecture"
 with_stand_ins "$gpus" --ignored --exact cuda::graphs_run_each_launch_once \
     cuda::the_card_draws_the_samplers_tokens hip::a_seeded_answer_is_the_same_whoever_draws_it \
     hip::experts_may_mix_dtypes hip::the_hosts_cores_take_a_share_of_the_misses \
     cuda::a_loader_keeps_the_same_answer_unless_told_not_to \
+    cuda::long_attention_agrees_with_the_cpu hip::long_attention_agrees_with_the_cpu \
     cuda::a_prompts_scores_are_those_of_its_own_logits \
     hip::every_architecture_agrees_with_the_cpu | tee "$stand_ins/tests"
-grep -q ' 8 passed' "$stand_ins/tests"
+grep -q ' 10 passed' "$stand_ins/tests"
 
 echo "With the stand-ins and waves of 64, the conformance suite passes"
 status=0

@@ -257,7 +257,7 @@ fn check_program(program: &Program) -> Result<()> {
 
 #[cfg(test)]
 mod tests {
-    use laneway_device::{ExpertShape, Heads, Op, ProgramBuilder};
+    use laneway_device::{ExpertShape, Heads, Indexer, Op, ProgramBuilder};
 
     use super::*;
 
@@ -270,6 +270,23 @@ mod tests {
         let router = it.matrix((count, shape.width));
         it.push(Op::Route { x: out, router, shape, renormalise: false });
         check_program(&it.build().unwrap())
+    }
+
+    /// Checks a program with an indexer of this head size, and four residual streams of this width.
+    fn check_sparse(size: usize, width: usize) -> Result<()> {
+        let (mut it, heads) = (ProgramBuilder::default(), Heads { query: 24, kv: 2, size: 256 });
+        let indexer = Indexer { heads: 4, size, group: 4, groups: 512 };
+        let widths = [heads.qkv_width(), indexer.width(), heads.query_width()];
+        let [qkv, index, out] = widths.map(|width| it.operand(width));
+        it.push(Op::SparseAttention { qkv, heads, index, indexer, kv_layer: 0, scale: 1.0, out });
+        let (x, out) = (it.hidden(width), it.hidden(4 * width));
+        it.push(Op::Spread { x, out });
+        check_program(&it.build().unwrap())
+    }
+
+    #[test]
+    fn the_indexer_and_the_residual_streams_of_qwen_are_accepted() {
+        assert_eq!(check_sparse(128, 2560), Ok(()));
     }
 
     #[test]
@@ -285,6 +302,8 @@ mod tests {
             (check([9, 3, 80], 8, 2), "head size is 80"),
             (check([9, 3, 64], 2048, 8), "2048 experts"),
             (check([9, 3, 64], 64, 33), "33 experts"),
+            (check_sparse(256, 2560), "indexer's head size is 256"),
+            (check_sparse(128, 2562), "residual streams are 2562 wide"),
         ] {
             let refusal = checked.unwrap_err().to_string();
             assert!(refusal.contains(cause), "{refusal}");

@@ -83,9 +83,10 @@ struct RowPart {
         softmax.restart();
     }
 
-    // Stores `COLUMNS` of each query's sums, from `first_column` on, in the order of `Softmax::sum`.
-    // If they cover `all` that the row sees, they give results in its `row` of `out`. Otherwise they
-    // go to `partials`, which are ordered by `index`, then query head, then part.
+    // Stores `COLUMNS` of each query's sums, from `first_column` on, in the order of
+    // `Softmax::sum`. If they cover `all` that the row sees, they give results in its `row` of
+    // `out`. Otherwise they go to `partials`, which are ordered by `index`, then query head, then
+    // part.
     template <int COLUMNS, typename Sums>
     MEMBER void store(const Total (&totals)[2], Sums sums, int first_column, bool all, Bf16* out,
                       Wide row, Partial* partials) const {
@@ -118,6 +119,8 @@ struct RowPart {
     }
 };
 
+// The most blocks of `attend_segments` whose segments of wide heads fit in half of an H100's L2
+// cache.
 constexpr int FEW_BLOCKS = 48;
 
 struct AttendSegmentsArgs {
@@ -131,13 +134,14 @@ struct AttendSegmentsArgs {
     Bf16* out;
 };
 
-// Attention for spans of one row. A block takes a `RowPart`, with one warp or, if heads are wide, with
-// a `Team`. If the span has only one segment, the result goes straight to `out`.
+// Attention for spans of one row. A block takes a `RowPart`, with one warp or, if heads are wide,
+// with a `Team`. If the span has only one segment, the result goes straight to `out`.
 KERNEL(attend_segments, AttendSegmentsArgs, SEGMENT_THREADS) {
     const RowPart block = RowPart::find({p.query_heads, p.kv_heads}, p.segments);
     const Span span = p.table[block.index];
     const int* pages = pages_of(p.table, span);
-    const int start = block.part * p.segment, end = min(start + p.segment, span.position / PAGE + 1);
+    const int start = block.part * p.segment;
+    const int end = min(start + p.segment, span.position / PAGE + 1);
     const bool all = span.position / PAGE < p.segment, idle = span.rows != 1 || start >= end;
 #if WIDE_HEADS
     // A few blocks can't keep the memory busy, so they ask for their whole segments at once, while

@@ -25,7 +25,9 @@ KERNEL(silu, SiluArgs, ROW_THREADS) {
     const Four own = Four::find(p.stride);
     await_previous_kernel();
     if (own.at >= p.stride) return;
-    const auto one = [&](float x, int i) { return own.at + i < p.width ? gate(p.scale * x, 1) : 0; };
+    const auto one = [&](float x, int i) {
+        return own.at + i < p.width ? gate(p.scale * x, 1) : 0;
+    };
     const float4 x = load_four(p.x + own.row * p.x_stride + own.at);
     store_four(p.out + own.row * p.stride + own.at,
                {one(x.x, 0), one(x.y, 1), one(x.z, 2), one(x.w, 3)});

@@ -8,8 +8,8 @@ struct IndexCache {
     int size, group;
 
     MEMBER Bf16* key(int page, int position) const {
-        const int groups = PAGE / group;
-        return numbers + Wide(page) * ((PAGE + groups) * size + groups * 8) + position % PAGE * size;
+        const int groups = PAGE / group, each = (PAGE + groups) * size + groups * 8;
+        return numbers + Wide(page) * each + position % PAGE * size;
     }
 
     // The finished key of the group that has `position`.
@@ -90,7 +90,7 @@ KERNEL(finish_groups, CacheIndexArgs, MOST_INDEX_HEAD / 2) {
         IndexShare mean = {};
 #pragma unroll 4
         for (int before = p.group - 1; before >= 0; before--) {
-            const IndexShare key = IndexShare::load(cache.key(page, place.position - before), p.size);
+            const auto key = IndexShare::load(cache.key(page, place.position - before), p.size);
             mean.fours[0] = add_scaled(1.0f / p.group, key.fours[0], mean.fours[0]);
         }
         mean.norm(gains, p.epsilon, p.size);
@@ -129,7 +129,8 @@ struct GroupScorer {
     }
 #else
     // A product may take its terms in any fixed order, so keys and queries go straight from memory
-    // to the tensor cores. A lane loads eight consecutive numbers of every 32, for two instructions.
+    // to the tensor cores. A lane loads eight consecutive numbers of every 32, for two
+    // instructions.
     static constexpr int RUNS = MOST_INDEX_HEAD / 32;
     uint4 keys[8][RUNS];
 
@@ -190,7 +191,8 @@ KERNEL(score_groups, ScoreGroupsArgs, SCORE_GROUPS / 64 * WARP) {
     const Span span = p.table[index];
     const int tile_row = p.first_row + (number - index) * SCORE_ROWS;
     const int first = max(tile_row, span.first_row);
-    const int end = min(min(tile_row + SCORE_ROWS, p.first_row + p.rows), span.first_row + span.rows);
+    const int tile_end = min(tile_row + SCORE_ROWS, p.first_row + p.rows);
+    const int end = min(tile_end, span.first_row + span.rows);
     const int groups = (span.position + end - span.first_row) / p.group;
     await_previous_kernel();
     if (first >= end || groups <= p.budget || first_group >= groups) return;
@@ -219,7 +221,8 @@ KERNEL(score_groups, ScoreGroupsArgs, SCORE_GROUPS / 64 * WARP) {
         for (int own = 0; own < 2; own++) {
             const int own_row = row + lane % 4 * 2 + own;
             if (own_row >= end) continue;
-            float* to = p.scores + Wide(own_row - p.first_row) * p.room + first_group + lane / 4 * 8;
+            const int group = first_group + lane / 4 * 8;
+            float* to = p.scores + Wide(own_row - p.first_row) * p.room + group;
             const float* eight = sums[own];
             store_four(to, {eight[0], eight[1], eight[2], eight[3]});
             store_four(to + 4, {eight[4], eight[5], eight[6], eight[7]});

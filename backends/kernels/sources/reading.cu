@@ -28,8 +28,9 @@ struct QueryTile {
     int first, count;
     int length;
 
-    // Finds the tile of queries of `block`. The start of a span also cuts a tile in two, so tile `t`
-    // of span `i` goes to block `t + i`. That leaves a few blocks empty, but needs no list of tiles.
+    // Finds the tile of queries of `block`. The start of a span also cuts a tile in two, so tile
+    // `t` of span `i` goes to block `t + i`. That leaves a few blocks empty, but needs no list of
+    // tiles.
     INLINE QueryTile find(const Span* table, int spans, Heads heads, Cuts cuts, int length,
                           int block) {
         const int number = block / heads.kv, group = heads.group();

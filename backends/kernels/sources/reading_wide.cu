@@ -133,8 +133,12 @@ INLINE void attend(const Read<CAUSAL>& p) {
         each_tile(p, [&](int turn, const QueryTile<CAUSAL>& tile) {
             const int end = warp_uniform(tile.page_count());
             if (group * GROUP_ROWS >= warp_uniform(tile.count)) {
-                // The group has no queries, but a buffer is refilled only once all have released it.
-                for (int half = 0; half < 2 * end; half++) halves.await(next), halves.release(next++);
+                // The group has no queries, but a buffer is refilled only once all have released
+                // it.
+                for (int half = 0; half < 2 * end; half++, next++) {
+                    halves.await(next);
+                    halves.release(next);
+                }
                 return;
             }
             WideWalk walk = {{}, halves, p.folded + blockIdx.x * (READ_QUERIES * HEAD / 4)};

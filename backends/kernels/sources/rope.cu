@@ -38,8 +38,17 @@ struct RopeAndCacheArgs {
     float epsilon;
 };
 
-// Rotates the queries in place, and puts the rotated keys and the values in the cache. A block takes
-// up to `ROPE_HEADS` heads of a row, and loads them all before it uses any.
+// Where a row's `head` goes: a query stays in the row, at which `p.qkv` must point, and a key or a
+// value goes to the cache.
+INLINE Bf16* destination(const RopeAndCacheArgs& p, int head, int page, int position) {
+    const int past = head - p.query_heads, value = past >= p.kv_heads;
+    if (past < 0) return p.qkv + head * HEAD;
+    return p.cache + keys_at(page, past - value * p.kv_heads, p.kv_heads) +
+           (value * PAGE + position % PAGE) * HEAD;
+}
+
+// Rotates the queries in place, and puts the rotated keys and the values in the cache. A block
+// takes up to `ROPE_HEADS` heads of a row, and loads them all before it uses any.
 KERNEL(rope_and_cache, RopeAndCacheArgs, ROW_THREADS) {
     constexpr int WARPS = ROW_THREADS / WARP, TURNS = ROPE_HEADS / WARPS;
     __shared__ __align__(16) Rotation<HEAD> rotation;
@@ -82,12 +91,30 @@ KERNEL(rope_and_cache, RopeAndCacheArgs, ROW_THREADS) {
     for (int turn = 0; turn < TURNS; turn++) {
         const int head = first + turn * WARPS;
         if (head >= heads) return;
-        const bool value = head >= rotated;
-        Bf16* to = p.qkv + head * HEAD;
-        if (head >= p.query_heads) {
-            to = p.cache + keys_at(page, head - (value ? rotated : p.query_heads), p.kv_heads) +
-                 (value * PAGE + place.position % PAGE) * HEAD;
-        }
-        rotation.turn(shown[warp + turn * WARPS], value ? 0 : p.pairs).store(to);
+        const auto turned = rotation.turn(shown[warp + turn * WARPS], head < rotated ? p.pairs : 0);
+        turned.store(destination(p, head, page, place.position));
+    }
+}
+
+// `rope_and_cache` for the commonest case, in which it is quicker: there are no norms or axes,
+// and every number of a head turns. A block takes a row, and a thread both halves of four pairs.
+KERNEL(rope_whole_heads, RopeAndCacheArgs, ROW_THREADS) {
+    constexpr int HALF = HEAD / 2;
+    __shared__ __align__(16) Rotation<HEAD> rotation;
+    const Place place = Place::of_row(p.table, p.spans, blockIdx.x);
+    const int page = place.page();
+    rotation.fill(p.frequencies, HALF, 0, 0, [&](int) { return place.position; });
+    __syncthreads();
+    await_previous_kernel();
+
+    const int rotated = p.query_heads + p.kv_heads, heads = rotated + p.kv_heads;
+    p.qkv += Wide(blockIdx.x) * heads * HEAD;
+    for (int at = threadIdx.x * 4; at < heads * HALF; at += ROW_THREADS * 4) {
+        const int head = at / HALF, pair = at % HALF;
+        const Bf16* from = p.qkv + head * HEAD + pair;
+        const float4 a = load_four(from), b = load_four(from + HALF);
+        Bf16* to = destination(p, head, page, place.position) + pair;
+        store_four(to, head < rotated ? rotation.turn_four(a, b, pair, true) : a);
+        store_four(to + HALF, head < rotated ? rotation.turn_four(b, a, pair, false) : b);
     }
 }

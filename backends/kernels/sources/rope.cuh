@@ -59,6 +59,18 @@ struct Rotation {
         sincosf(float(coordinate(axis)) * frequencies[pair], &sines[pair], &cosines[pair]);
     }
 
+    // One number of a rotated pair, given the `other`. `first` says whether it is the earlier one.
+    INLINE float turned(float own, float other, float sine, float cosine, bool first) {
+        return fmaf(own, cosine, (first ? -other : other) * sine);
+    }
+
+    // The same for four pairs from `pair` on, which is a multiple of four.
+    MEMBER float4 turn_four(float4 own, float4 others, int pair, bool first) const {
+        const float4 s = load_four(sines + pair), c = load_four(cosines + pair);
+        return {turned(own.x, others.x, s.x, c.x, first), turned(own.y, others.y, s.y, c.y, first),
+                turned(own.z, others.z, s.z, c.z, first), turned(own.w, others.w, s.w, c.w, first)};
+    }
+
     INLINE float widened(Bf16 number) { return first_of(number); }
 
     INLINE float widened(float number) { return number; }
@@ -71,7 +83,7 @@ struct Rotation {
             const bool first = at < pairs;
             const int pair = first ? at : at - pairs;
             const float other = widened(head[first ? at + pairs : pair]);
-            number = fmaf(number, cosines[pair], (first ? -other : other) * sines[pair]);
+            number = turned(number, other, sines[pair], cosines[pair], first);
         };
         auto share = HeadShare<SIZE>::load(head, size);
 #pragma unroll
@@ -81,16 +93,9 @@ struct Rotation {
             if (pairs % 4 != 0) {
                 one(four.x, at), one(four.y, at + 1), one(four.z, at + 2), one(four.w, at + 3);
             } else if (at < 2 * pairs) {
-                // The same arithmetic, with a quarter of the loads.
                 const bool first = at < pairs;
-                const int pair = first ? at : at - pairs;
-                const float sign = first ? -1 : 1;
-                const float4 other = load_four(head + (first ? at + pairs : pair));
-                const float4 added = times(times(other, {sign, sign, sign, sign}),
-                                           load_four(sines + pair));
-                const float4 kept = load_four(cosines + pair);
-                four = float4{fmaf(four.x, kept.x, added.x), fmaf(four.y, kept.y, added.y),
-                              fmaf(four.z, kept.z, added.z), fmaf(four.w, kept.w, added.w)};
+                const float4 others = load_four(head + (first ? at + pairs : at - pairs));
+                four = turn_four(four, others, first ? at : at - pairs, first);
             }
         }
         return share;

@@ -58,7 +58,8 @@ struct Partial {
 // The softmax of `16 * M` queries within one segment. Each lane works on `2 * M` of them, which it
 // numbers with `own`: its query `own` is the warp's query `own * 8 + lane / 4`.
 //
-// If several `WARPS` have the same queries, each keeps the sums for only some columns of the values.
+// If several `WARPS` have the same queries, each keeps the sums for only some columns of the
+// values.
 template <int M, int WARPS = 1>
 struct Softmax {
     static constexpr int COLUMNS = HEAD / WARPS;

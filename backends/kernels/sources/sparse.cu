@@ -2,15 +2,16 @@
 //
 // A row's list of chosen groups is in the order of their positions, and ends with the incomplete
 // group, if there is one. Attention goes through that list as it otherwise goes through the cache,
-// in the same pages and segments. So a row that sees every position gets the bits of `attention.cu`.
+// in the same pages and segments. So a row that sees every position gets the bits of
+// `attention.cu`.
 
 // How many positions the row at `position` sees, if it may choose `budget` groups of `group`.
 INLINE int positions_seen(int position, int group, int budget) {
     return min((position + 1) / group, budget) * group + (position + 1) % group;
 }
 
-// The sum of `value` over the threads before this one in a block of `choose_groups`. The whole block
-// must call this.
+// The sum of `value` over the threads before this one in a block of `choose_groups`. The whole
+// block must call this.
 INLINE unsigned sum_before(unsigned value) {
     __shared__ unsigned totals[CHOICE_THREADS / WARP];
     const int lane = threadIdx.x % WARP, warp = threadIdx.x / WARP;
@@ -24,7 +25,9 @@ INLINE unsigned sum_before(unsigned value) {
     if (lane == WARP - 1) totals[warp] = sum;
     __syncthreads();
 #pragma unroll
-    for (int other = 0; other < CHOICE_THREADS / WARP; other++) sum += other < warp ? totals[other] : 0;
+    for (int other = 0; other < CHOICE_THREADS / WARP; other++) {
+        if (other < warp) sum += totals[other];
+    }
     return sum - value;
 }
 
@@ -57,7 +60,8 @@ struct GroupScores {
         }
     }
 
-    // The best groups are those that score above `score`, and the first `ties` that score just that.
+    // The best groups are those that score above `score`, and the first `ties` that score just
+    // that.
     struct Bar {
         unsigned score, ties;
     };
@@ -77,7 +81,8 @@ struct GroupScores {
             for (int i = 0; i < OWN; i++) bins[top - i] = 0;
             __syncthreads();
             each(threadIdx.x * 4, count, CHOICE_THREADS * 4, [&](int, unsigned score) {
-                if ((score ^ bar.score) >> high == 0) atomicAdd(&bins[(score ^ bar.score) >> low], 1);
+                const unsigned rest = score ^ bar.score;
+                if (rest >> high == 0) atomicAdd(&bins[rest >> low], 1);
             });
             __syncthreads();
             unsigned own = 0;
@@ -128,7 +133,7 @@ KERNEL(choose_groups, ChooseGroupsArgs, CHOICE_THREADS) {
         ties = sum_before(ties);
         unsigned next = sum_before(above) + min(ties, bar.ties);
         scores.each(first, end, 4, [&](int group, unsigned score) {
-            if (score > bar.score || (score == bar.score && ties++ < bar.ties)) chosen[next++] = group;
+            if (score == bar.score ? ties++ < bar.ties : score > bar.score) chosen[next++] = group;
         });
         __syncthreads();
     }
@@ -158,8 +163,8 @@ struct AttendChosenArgs {
 KERNEL(attend_chosen, AttendChosenArgs, TEAM_THREADS) {
     const RowPart block = RowPart::find({p.query_heads, p.kv_heads}, p.parts);
     const int position = Place::of_row(p.table, p.spans, block.index).position;
-    const int length = positions_seen(position, p.group, p.budget), pages = (length + PAGE - 1) / PAGE;
-    const int start = block.part * p.segment;
+    const int length = positions_seen(position, p.group, p.budget);
+    const int pages = (length + PAGE - 1) / PAGE, start = block.part * p.segment;
     const int end = p.parts == 1 ? pages : min(start + p.segment, pages);
     await_previous_kernel();
     if (start >= end) return;

@@ -1,5 +1,5 @@
-// The kernels for residual streams. A row holds `streams` of them side by side, each `width` numbers
-// wide, which is a multiple of four. A model-wide row has the one stream's width.
+// The kernels for residual streams. A row holds `streams` of them side by side, each `width`
+// numbers wide, which is a multiple of four. A model-wide row has the one stream's width.
 
 // The padded width of a row of `width` numbers.
 INLINE int padded(int width) {
@@ -90,6 +90,7 @@ struct Stream {
     }
 };
 
+// Two loads that one use needs.
 struct Fours {
     float4 a, b;
 };
@@ -120,7 +121,8 @@ KERNEL(inject_and_norm, InjectAndNormArgs, ROW_THREADS) {
         const Bf16 by = p.gates[stream.row * p.gates_stride + stream.number];
         stream.each([&](int at) { return Fours{load_four(x + at), load_four(sum + at)}; },
                     [&](int at, Fours it) {
-                        const float4 v = add_scaled(2 * sigmoid(first_of(by) / p.streams), it.a, it.b);
+                        const float share = 2 * sigmoid(first_of(by) / p.streams);
+                        const float4 v = add_scaled(share, it.a, it.b);
                         squares = add_dot(v, v, squares);
                         store_four(sum + at, v);
                     });
@@ -133,7 +135,8 @@ KERNEL(inject_and_norm, InjectAndNormArgs, ROW_THREADS) {
     const float* gains = p.gains + stream.column();
     stream.each([&](int at) { return Fours{load_four(sum + at), load_four(gains + at)}; },
                 [&](int at, Fours it) {
-                    store_four(p.out + stream.start() + at, times(add_scaled(scale, it.a, {}), it.b));
+                    const float4 normed = times(add_scaled(scale, it.a, {}), it.b);
+                    store_four(p.out + stream.start() + at, normed);
                 });
     stream.pad(p.out);
 }
@@ -179,7 +182,8 @@ KERNEL(gate_ngrams, GateNgramsArgs, ROW_THREADS) {
     const float scale = share * stream.norm_scale(share * share * value_squares, p.epsilon);
 
     EACH_FOUR(at, p.width) {
-        const float4 v = load_four(value + at), gains = load_four(p.out_gains + stream.column() + at);
+        const float4 v = load_four(value + at);
+        const float4 gains = load_four(p.out_gains + stream.column() + at);
         store_four(sum + at, add_scaled(share, v, load_four(sum + at)));
         store_four(p.out + stream.start() + at, times(add_scaled(scale, v, {}), gains));
     }

@@ -16,6 +16,7 @@
 //! - An expert slot holds the expert's gated matrix, then its down matrix. Expert slots lie a fixed
 //!   stride apart.
 //! - A layer's cache holds, for each page and KV head, [`PAGE`] keys and then their values.
+//! - The indexer's keys lie apart from those, in pages of [`attention::index_page_bytes`].
 
 pub mod attention;
 pub mod delta;

@@ -160,7 +160,8 @@ impl Attention {
             out,
         };
         let fold = FoldSegmentsArgs { table, partials, query_heads, segment, segments, out };
-        // SAFETY: by the promise to `launch`, and `new` allocated `partials` for this many segments.
+        // SAFETY: by the promise to `launch`, and `new` allocated `partials` for this many
+        // segments.
         unsafe {
             launcher.launch(spans * count * self.tiles(), split)?;
             launcher.launch(if count > 1 { spans * self.heads.query } else { 0 }, fold)

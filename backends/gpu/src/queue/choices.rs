@@ -46,7 +46,8 @@ impl Choices {
     ///
     /// # Safety
     ///
-    /// The step must have checked a `SparseAttention` with `index` and `kv_layer` against the scope.
+    /// The step must have checked a `SparseAttention` with `index` and `kv_layer` against the
+    /// scope.
     pub unsafe fn choose(
         &self,
         scope: Scope<'_>,

@@ -75,9 +75,13 @@ pub unsafe fn launch(scope: Scope<'_>, before: Option<&Op>, op: &Op) -> Result<(
                 key_gains,
                 epsilon,
             };
-            let blocks = rows * (heads.query + 2 * heads.kv).div_ceil(ROPE_HEADS);
+            let is_plain = before.is_none() && coordinates == 0 && 2 * pairs as usize == heads.size;
+            let (kernel, blocks) = match is_plain {
+                true => (Kernel::RopeWholeHeads, 1),
+                false => (Kernel::RopeAndCache, (heads.query + 2 * heads.kv).div_ceil(ROPE_HEADS)),
+            };
             // SAFETY: by the caller's promise.
-            unsafe { launcher.launch(blocks, arguments) }
+            unsafe { launcher.launch_kernel(kernel, None, rows * blocks, arguments) }
         }
         Op::CacheIndex { index, indexer, frequencies, axes, kv_layer, .. } => {
             let Rotation { frequencies, pairs, coordinates, axes: Axes { height, width } } =

@@ -39,8 +39,8 @@ pub fn fuses(program: &Program, first: &Op, second: &Op) -> bool {
     sum == x && program.widths()[added] * streams == program.widths()[sum] && gates.of != out
 }
 
-/// Starts `op`. The operation `before` it, if given, must be one that [`fuses`] with it, and is done
-/// too.
+/// Starts `op`. The operation `before` it, if given, must be one that [`fuses`] with it, and is
+/// done too.
 ///
 /// # Safety
 ///

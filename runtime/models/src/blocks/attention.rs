@@ -121,9 +121,9 @@ impl Attention {
     }
 
     /// The bytes that one position takes in the KV cache: a key and a value, in bf16. An indexer
-    /// adds its own key, and the position's share of its group's key.
+    /// adds its own key, and the position's share of its group's key and 16 bytes of coordinates.
     pub(crate) fn kv_bytes(&self) -> Bytes {
-        let indexed = self.indexer.map_or(0, |it| it.size + it.size.div_ceil(it.group));
+        let indexed = self.indexer.map_or(0, |it| it.size + (it.size + 8).div_ceil(it.group));
         Bytes::of((2 * self.heads.kv_width() + indexed) * size_of::<u16>())
     }
 

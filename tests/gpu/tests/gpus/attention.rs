@@ -17,8 +17,8 @@ use crate::open;
 /// The most rows in a step.
 const ROWS: usize = 512;
 
-/// The error that rounding to bf16 may cause, as a share of the size of a row's results. One wrong
-/// group among 512 causes about 0.06.
+/// The error that rounding to bf16 may cause, as a share of the size of a row's results. A single
+/// wrong group in 512 changes the results by several times as much.
 const TOLERANCE: f32 = 0.015;
 
 /// A request of `length` positions, of which only the last `attending` attend.
@@ -130,8 +130,8 @@ impl<D: Device> Layer<D> {
         layer
     }
 
-    /// The input to one of the `hidden` buffers. The indexer's numbers are 1 or -1, and a group's keys
-    /// are equal. Its scores are then whole numbers on every device, and many of them tie.
+    /// The input to one of the `hidden` buffers. The indexer's numbers are 1 or -1, and a group's
+    /// keys are equal. Its scores are then whole numbers on every device, and many of them tie.
     fn input(&self, buffer: usize, position: usize, column: usize) -> f32 {
         match (buffer, self.case.indexer) {
             (0, _) => noise(position, column),
@@ -174,8 +174,8 @@ impl<D: Device> Layer<D> {
     }
 }
 
-/// Checks `case` against the CPU. Then checks that its rows keep their bits as spans of one row, and
-/// in steps of their own with no operations fused. Returns those bits.
+/// Checks `case` against the CPU. Then checks that its rows keep their bits as spans of one row,
+/// and in steps of their own with no operations fused. Returns those bits.
 fn check<D: Driver>(gpu: &mut Gpu<D>, case: Case) -> Vec<u32> {
     let (rows, width) = (case.length - case.attending..case.length, case.heads.query_width());
     let wanted = Layer::new(&mut Cpu::new(None).unwrap(), case).step(rows.clone(), ROWS, &[0, 4]);
@@ -203,7 +203,8 @@ fn short_cases() -> [Case; 3] {
     ]
 }
 
-/// With one multiprocessor, a block takes several tiles of queries, and all of a sparse row's segments.
+/// With one multiprocessor, a block takes several tiles of queries, and all of a sparse row's
+/// segments.
 pub fn long_attention_agrees_with_the_cpu<D: Driver>() {
     let mut gpu = Gpu::<D>::posing(0, |card| card.multiprocessors = 1).unwrap();
     short_cases().into_iter().for_each(|case| drop(check(&mut gpu, case)));
@@ -233,7 +234,8 @@ pub fn real_long_attention_agrees_with_the_cpu_on_any_card<D: Driver>() {
     });
 }
 
-/// `conforms` passes if an operation runs at any shape. This needs these to run at all realistic ones.
+/// `conforms` passes if an operation runs at any shape. This needs these to run at all realistic
+/// ones.
 pub fn attention_and_streams_take_every_realistic_shape<D: Driver>() {
     let of_delta_nets = ["convolve", "delta_rule", "bad states", "same answer with state"];
     for shape in &hybrid_shapes()[2..] {

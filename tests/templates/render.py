@@ -62,7 +62,7 @@ PICTURES = [[640, 360], [50, 333], [1000, 999], [31, 17]]
 PROCESSOR: Json = {"patch_size": 16, "size": {"shortest_edge": 1 << 16, "longest_edge": 1 << 24}}
 
 
-class PictureProcessor(transformers.Qwen3VLProcessor):
+class PictureProcessor(transformers.Qwen3VLProcessor):  # type: ignore[misc]
     """Qwen's processor without its part for videos, which needs torchvision."""
 
     def check_argument_for_proper_class(self, argument_name: str, argument: Any) -> Any:

@@ -1,15 +1,20 @@
 //! Qwen's encoder of pictures, from folders and from `mmproj` files.
 
+use std::fs;
+use std::path::{Path, PathBuf};
+
 use laneway_device::DeviceError;
 use laneway_engine::Backend;
 use laneway_models::{Checkpoint, Config, Limits, Model};
 use laneway_rigged::{Arguments, Rigged};
+use laneway_suite::gguf::{File, Tensor};
 use laneway_suite::hybrids::ALLOWED;
-use laneway_suite::sighted::{self, SIGHTED};
-use serde_json::json;
+use laneway_suite::sighted::{self, SIGHTED, Sighted};
+use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use crate::folder::{assert_names, cpu, load};
+use crate::gguf::hybrids;
 
 #[test]
 fn every_model_sees_pictures_as_transformers_does() {
@@ -94,4 +99,60 @@ fn an_encoder_that_we_would_run_wrongly_is_refused_by_its_field() {
         let refusal = Config::parse(&config.to_string()).unwrap_err();
         assert_names(refusal, &[&format!("vision_config.{field}")]);
     }
+}
+
+fn mmproj() -> (&'static Sighted, File) {
+    let case = &SIGHTED["qwen3_5_moe"];
+    (case, case.mmproj.as_ref().unwrap().file())
+}
+
+/// Writes a GGUF model of this `name` that is as wide as the encoder's rows, with `files` beside it.
+fn model_beside(name: &str, files: &[(&str, File)], folder: &Path) -> PathBuf {
+    for (file, contents) in files {
+        fs::write(folder.join(file), contents.bytes()).unwrap();
+    }
+    hybrids::file("qwen35moe newest").with("general.name", name).write(folder)
+}
+
+#[test]
+fn an_mmproj_file_gives_the_rows_that_its_folder_gives() {
+    let ((case, file), folder) = (mmproj(), TempDir::new().unwrap());
+    let path = model_beside("Tiny", &[("mmproj-F32.gguf", file)], folder.path());
+    let from_file = case.see(&load(&Checkpoint::open(path).unwrap()));
+    assert!(from_file.rows == case.see(&load(&case.checkpoint())).rows);
+}
+
+#[test]
+fn another_models_mmproj_file_is_used_only_if_it_is_named() {
+    let (folder, wide) = (TempDir::new().unwrap(), "clip.vision.projection_dim");
+    let unfit = mmproj().1.with("general.name", "Other").with(wide, 128);
+    let path = model_beside("Other", &[("a-mmproj.gguf", unfit), ("mmproj.gguf", mmproj().1)], folder.path());
+    fs::write(folder.path().join("mmproj-cut.gguf"), "GGUF").unwrap();
+    let checkpoint = Checkpoint::open(path).unwrap();
+    assert!(!takes_pixels(&checkpoint));
+    assert!(takes_pixels(&checkpoint.with_mmproj(folder.path().join("mmproj.gguf")).unwrap()));
+}
+
+#[test]
+fn an_mmproj_file_that_does_not_fit_is_refused_with_the_cause() {
+    let with = |key, value: Value| (mmproj().1.with(key, value), key);
+    let (mut short, mut long) = (mmproj().1, mmproj().1);
+    short.tensors.retain(|tensor| tensor.name != "v.patch_embd.weight.1");
+    long.tensors.push(Tensor::new("v.deepstack.1.norm.weight", &[1], &[1.0]));
+    let folder = TempDir::new().unwrap();
+    let named = folder.path().join("encoder.gguf");
+    for (file, cause) in [
+        with("clip.projector_type", json!("gemma3")),
+        with("clip.vision.projection_dim", json!(128)),
+        with("clip.vision.image_mean", json!([0.48, 0.46, 0.41])),
+        with("clip.vision.is_deepstack_layers", json!([false, true, false])),
+        with("clip.vision.block_count", json!(null)),
+        (short, "v.patch_embd.weight.1"),
+        (long, "v.deepstack.1.norm.weight"),
+    ] {
+        let model = Checkpoint::open(model_beside("Tiny", &[("encoder.gguf", file)], folder.path()));
+        assert_names(model.unwrap().with_mmproj(&named).unwrap_err(), &["encoder.gguf", cause]);
+    }
+    assert_names(mmproj().0.checkpoint().with_mmproj(&named).unwrap_err(), &["GGUF file"]);
+    assert_names(Checkpoint::open(&named).unwrap_err(), &["only the encoder of pictures"]);
 }

@@ -37,7 +37,7 @@ const TOLERANCE: f32 = 0.015;
 const QWEN4: &str = "qwen4exp newest";
 const TABLE: &str = "per_layer_token_embd.weight";
 
-fn file(case: &str) -> File {
+pub fn file(case: &str) -> File {
     RECORDED.cases[case].gguf.file()
 }
 

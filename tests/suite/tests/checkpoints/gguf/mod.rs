@@ -3,7 +3,7 @@
 mod flaws;
 mod forms;
 mod headers;
-mod hybrids;
+pub mod hybrids;
 mod sampling;
 mod vocabularies;
 

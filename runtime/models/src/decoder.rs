@@ -4,8 +4,8 @@
 //! head. The embedding's section is empty except on the first stage, and the head's is empty except
 //! on the last.
 //!
-//! With residual streams a layer has a second section, which adds the feed-forward block's output to
-//! the streams. An expert cache runs the layer's experts between the two.
+//! With residual streams a layer has a second section, which adds the feed-forward block's output
+//! to the streams. An expert cache runs the layer's experts between the two.
 
 use std::collections::HashMap;
 use std::ops::Range;
@@ -214,7 +214,8 @@ impl<'a> LayerBuilder<'a> {
         self.out.push(injection);
     }
 
-    /// Emits a block's last matmul. It multiplies `x`, which is `inputs` wide, by the tensor `name`.
+    /// Emits a block's last matmul. It multiplies `x`, which is `inputs` wide, by the tensor
+    /// `name`.
     pub(crate) fn add_product(&mut self, x: OperandId, name: &str, inputs: usize) {
         let weights = self.out.matrix([self.tensor(name, [self.spec.width, inputs], Role::Output)]);
         self.out.push(Op::MatmulAdd {

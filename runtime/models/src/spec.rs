@@ -32,9 +32,9 @@ pub(crate) struct ModelSpec {
     pub(crate) streams: Option<Streams>,
     /// The hash of each n-gram table.
     pub(crate) hashes: Vec<NgramHash>,
-    /// The layers, of which at least one has attention. A device is sized for one shape of attention
-    /// heads and one shape of routed experts, so the layers that have those must agree on them.
-    /// Everything else may differ from layer to layer.
+    /// The layers, of which at least one has attention. A device is sized for one shape of
+    /// attention heads and one shape of routed experts, so the layers that have those must agree on
+    /// them. Everything else may differ from layer to layer.
     pub(crate) layers: Vec<LayerSpec>,
 }
 

@@ -63,8 +63,8 @@ pub struct Limits {
     /// stages. Those hold snapshots, and the states of parked requests.
     ///
     /// A size that the memory can't hold is refused. The default is an eighth of the memory that
-    /// is free, or a sixteenth on a card with an expert cache, and at most four states for each slot.
-    /// Other models ignore this.
+    /// is free, or a sixteenth on a card with an expert cache, and at most four states for each
+    /// slot. Other models ignore this.
     pub snapshot_memory: Option<Bytes>,
     /// A hint: the total positions, prompts and answers, that the requests which run together will
     /// need. The default pool and buffers are then no larger, which leaves more memory for any

@@ -79,8 +79,9 @@ impl ModelBackend {
         let buffers = (0..stages.len()).map(|index| allocate(index).map_err(blame(index)));
         let buffers = buffers.collect::<Result<Vec<_>>>()?;
 
-        // The states and the pool come next, and take their shares of what the buffers have left. Two
-        // stages may be on one card, so the free memory is measured again after each stage's pool.
+        // The states and the pool come next, and take their shares of what the buffers have left.
+        // Two stages may be on one card, so the free memory is measured again after each stage's
+        // pool.
         let mut pooled = Vec::new();
         for (index, buffers) in buffers.into_iter().enumerate() {
             let states = sizer.fit_states(&mut capabilities, index)?;

@@ -172,13 +172,13 @@ impl<D: Device> DeviceRunner<D> {
     }
 
     /// After a step has looked up its n-grams, has those of each read's next rows fetched from the
-    /// disk, as many as fit one step.
+    /// disk. It takes as many rows as the read has in this step, so this at most doubles the reads.
     fn read_ahead(&mut self, step: &Step) {
         let Shared { capabilities, stage, .. } = &*self.shared;
         if capabilities.lookups_of(*stage).any(|(_, it)| step.layers.contains(&it.layer)) {
             for piece in step.pieces.iter().filter(|piece| !piece.decodes) {
                 let next = piece.positions.end.get();
-                self.forward.read_ahead(Text::of(piece), next..next + capabilities.max_rows.get());
+                self.forward.read_ahead(Text::of(piece), next..next + piece.rows().get());
             }
         }
     }

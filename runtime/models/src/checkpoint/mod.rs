@@ -96,8 +96,8 @@ impl Checkpoint {
         Ok(Some(Vocabulary::new(&file.metadata).map_err(|flaw| flaw.at(&file.path))?))
     }
 
-    /// The size of the weights: quantised ones as they are stored, and the others in bf16. An n-gram
-    /// table doesn't count, because it is never loaded.
+    /// The size of the weights: quantised ones as they are stored, and the others in bf16. An
+    /// n-gram table doesn't count, because it is never loaded.
     pub fn size(&self) -> Bytes {
         self.size_of_stage(&(0..self.config.spec.layers.len()))
     }

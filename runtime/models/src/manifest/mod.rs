@@ -32,8 +32,8 @@ pub(crate) struct Manifest {
     /// as a tensor.
     pub(crate) rope_divisors: Option<Weight>,
     pub(crate) encoder: Vec<Weight>,
-    /// The n-gram tables, each with the fewest rows that it may have. They are never loaded, so they
-    /// are not among the [`weights`](Self::weights).
+    /// The n-gram tables, each with the fewest rows that it may have. They are never loaded, so
+    /// they are not among the [`weights`](Self::weights).
     pub(crate) tables: Vec<Weight>,
 }
 

@@ -17,8 +17,8 @@ use tempfile::TempDir;
 /// Like Qwen3.5's template, this one opens the reasoning at the end of a prompt, and leaves the
 /// reasoning out of earlier turns. So a second prompt repeats neither the first prompt's tail nor
 /// the first answer.
-const TEMPLATE: &str = "{% for m in messages %}<|{{ m.role }}|>{{ m.content.split('</think>')[-1] }}\
-    <|end|>{% endfor %}<|assistant|><think>\n{{ '' }}";
+const TEMPLATE: &str = "{% for m in messages %}<|{{ m.role }}|>\
+    {{ m.content.split('</think>')[-1] }}<|end|>{% endfor %}<|assistant|><think>\n{{ '' }}";
 
 fn model(config: &Value) -> Model {
     let folder = TempDir::new().unwrap();

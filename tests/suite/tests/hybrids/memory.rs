@@ -12,8 +12,8 @@ use serde_json::{Value, json};
 
 use crate::{assert_names, cpu};
 
-/// The size of a state of [`tiny::qwen3_5_moe`]. Each of three layers has four matrices of 32 by 32,
-/// and three rows of its convolution's 256 channels.
+/// The size of a state of [`tiny::qwen3_5_moe`]. Each of three layers has four matrices of 32 by
+/// 32, and three rows of its convolution's 256 channels.
 const STATE: u64 = 3 * (4 * 32 * 32 + 3 * 256) * 4;
 
 fn backend(config: &Value, card: Option<u64>, limits: Limits) -> Result<ModelBackend, ModelError> {

@@ -106,7 +106,8 @@ fn a_step_with_more_rows_than_one_upload_holds_gives_the_same_bits() {
 fn a_pictures_rows_count_as_the_picture_token_whatever_ids_the_prompt_has_there() {
     let answer = |picture_token: u32, placeholder: u32| {
         let config = json!({
-            "model_type": "qwen4_exp", "text_config": tiny::qwen4_exp(), "image_token_id": picture_token,
+            "model_type": "qwen4_exp", "text_config": tiny::qwen4_exp(),
+            "image_token_id": picture_token,
         });
         let model = Model::load(cpu(), &tiny::checkpoint(&config, 1), drop).unwrap().into();
         let mut request = Request::new([5, placeholder, placeholder, 6]).max_tokens(Tokens(2));

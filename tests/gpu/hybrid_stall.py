@@ -2,7 +2,7 @@
 
 The model has random weights of Qwen3.8-Flash-Next's widths in IQ3_S, and as many of its layers as
 the host's memory holds. check.py runs this on a GPU. It also runs by itself, and with `--small` it
-does the same on the CPU at a size that takes seconds, where the targets aren't judged:
+does the same on the CPU at a small size, where the targets aren't judged:
 
     tests/gpu/build.sh && python3 tests/gpu/hybrid_stall.py target/gpu
 """

@@ -110,6 +110,15 @@ struct DeltaBlock {
         const float of_result = of_query * rsqrtf(p.key_size);
         if (lane == 0) turn.factors = {decay, of_value, -of_value * of_key * decay, of_result};
     }
+
+    // Copies the results of turn `number` to the row before it, if the span has that row.
+    MEMBER void deliver(int number, Turn<COLUMNS>& turn) const {
+        static_assert(COLUMNS <= 8 * TURN_LANES, "a lane copies at most eight results");
+        const int at = threadIdx.x % TURN_LANES * 8;
+        if (number > 0 && number <= span.rows && at < COLUMNS && first_column + at < p.value_size) {
+            eight_at(out() + Wide(number - 1) * out_stride() + at) = eight_at(turn.results + at);
+        }
+    }
 };
 
 // A warp's way through a span of any length, with the states that it writes on the way.
@@ -122,9 +131,8 @@ struct SliceWalk {
 
     // Takes the turns from `first` to just before `end`. It loads each turn's inputs during the turn
     // before, so `turns` must end with a spare one.
-    MEMBER void take(const Turn<DELTA_COLUMNS>* turns, int first, int end) {
-        const int stride = block.out_stride(), position = block.span.position;
-        Bf16* out = block.out() + block.own + slice.column + Wide(first) * stride - stride;
+    MEMBER void take(Turn<DELTA_COLUMNS>* turns, int first, int end) {
+        const int position = block.span.position;
         for (int turn = first; turn < end;) {
             if (turn == write.at - position) {
                 slice.store(block.slice_in(write.state), block.p.key_size);
@@ -135,10 +143,9 @@ struct SliceWalk {
             }
             Slice::Inputs inputs = slice.inputs(*turns, block.own);
             const auto take_one = [&] {
-                const Slice::Inputs ahead = slice.inputs(*++turns, block.own);
-                const float result = slice.take(inputs);
-                if (slice.has_result() && turn > 0) *out = Bf16(pack(result, 0));
-                inputs = ahead, out += stride, turn++;
+                const Slice::Inputs ahead = slice.inputs(turns[1], block.own);
+                slice.give(slice.take(inputs), *turns, block.own);
+                inputs = ahead, turns++, turn++;
             };
             // Several turns with no branch between them let the compiler overlap their chains' ends.
             constexpr int SEVERAL = 8;
@@ -154,42 +161,54 @@ struct SliceWalk {
     }
 };
 
-// Takes spans of any length. Half of a block's warps each hold a slice. The other half prepare the
-// next `DELTA_TURNS` turns meanwhile, in the other of two buffers.
+// Takes spans of any length, in stages of `DELTA_TURNS` turns. Half of a block's warps each hold a
+// slice. Meanwhile the other half deliver the previous stage's results from the other buffer, prepare
+// the next stage there, and fetch the one after. The halves meet once before each stage and at the end.
 KERNEL(delta_read, DeltaArgs, 2 * DELTA_COLUMNS / 8 * WARP, 2) {
     typedef DeltaBlock<DELTA_COLUMNS> Block;
     constexpr int HALF = DELTA_COLUMNS / 8 * WARP, PASS = HALF / TURN_LANES;
     __shared__ Turn<DELTA_COLUMNS> buffers[2][DELTA_TURNS + 1];
     const Block block = {p};
-    SliceWalk walk = {block};
-    const int turns = block.span.rows + 1;
+    const int turns = block.span.rows + 1, stages = (turns + DELTA_TURNS - 1) / DELTA_TURNS;
     await_previous_kernel();
-    if (block.has_slice() && block.states.from != NO_STATE) {
-        walk.slice.load(block.slice_in(block.states.from), p.key_size);
-    }
-    for (int first = 0; first < turns; first += DELTA_TURNS) {
-        Turn<DELTA_COLUMNS>* buffer = buffers[first / DELTA_TURNS % 2];
-        if (threadIdx.x >= HALF) {
-            const int own = (threadIdx.x - HALF) / TURN_LANES;
-            Block::Fetched fetched[DELTA_TURNS / PASS];
-#pragma unroll
-            for (int i = 0; i < DELTA_TURNS / PASS; i++) {
-                fetched[i] = block.fetch(first + own + i * PASS);
-            }
-#pragma unroll
-            for (int i = 0; i < DELTA_TURNS / PASS; i++) {
-                block.prepare(fetched[i], buffer[own + i * PASS]);
-            }
+
+    if (threadIdx.x < HALF) {
+        SliceWalk walk = {block};
+        if (block.has_slice() && block.states.from != NO_STATE) {
+            walk.slice.load(block.slice_in(block.states.from), p.key_size);
         }
         __syncthreads();
-        if (block.has_slice()) walk.take(buffer, first, min(first + DELTA_TURNS, turns));
+        for (int stage = 0; stage < stages; stage++) {
+            const int first = stage * DELTA_TURNS, end = min(first + DELTA_TURNS, turns);
+            if (block.has_slice()) walk.take(buffers[stage % 2], first, end);
+            __syncthreads();
+        }
+        return;
+    }
+
+    const int own = (threadIdx.x - HALF) / TURN_LANES;
+    Block::Fetched fetched[DELTA_TURNS / PASS];
+#pragma unroll
+    for (int i = 0; i < DELTA_TURNS / PASS; i++) fetched[i] = block.fetch(own + i * PASS);
+    for (int stage = 0; stage < stages + 2; stage++) {
+        const int first = stage * DELTA_TURNS + own;
+#pragma unroll
+        for (int i = 0; i < DELTA_TURNS / PASS; i++) {
+            Turn<DELTA_COLUMNS>& turn = buffers[stage % 2][own + i * PASS];
+            block.deliver(first + i * PASS - 2 * DELTA_TURNS, turn);
+            if (stage < stages) block.prepare(fetched[i], turn);
+        }
+#pragma unroll
+        for (int i = 0; i < DELTA_TURNS / PASS; i++) {
+            fetched[i] = block.fetch(first + i * PASS + DELTA_TURNS);
+        }
+        if (stage <= stages) __syncthreads();
     }
 }
 
 // Takes spans of one row. A block has a whole head, so it can also apply the gated norm.
 KERNEL(delta_decode, DeltaArgs, DELTA_HEAD / 8 * WARP, 2) {
     __shared__ Turn<DELTA_HEAD> turns[WARP / TURN_LANES];
-    __shared__ uint4 results[DELTA_HEAD / 8];
     const DeltaBlock<DELTA_HEAD> block = {p};
     const SpanStates& states = block.states;
     const bool has_slice = block.has_slice(), restores = has_slice && states.from != NO_STATE;
@@ -210,8 +229,7 @@ KERNEL(delta_decode, DeltaArgs, DELTA_HEAD / 8 * WARP, 2) {
         for (int index = 0; index <= states.snapshots; index++) {
             slice.store(block.slice_in(states.write(p.table, block.span, index).state), p.key_size);
         }
-        const Bf16 result = Bf16(pack(slice.take(slice.inputs(turns[1], block.own)), 0));
-        if (slice.has_result()) reinterpret_cast<Bf16*>(results)[block.own + slice.column] = result;
+        slice.give(slice.take(slice.inputs(turns[1], block.own)), turns[1], block.own);
     }
 
     HeadNorm norm = {p.value_size};
@@ -224,7 +242,7 @@ KERNEL(delta_decode, DeltaArgs, DELTA_HEAD / 8 * WARP, 2) {
     }
     __syncthreads();
     if (threadIdx.x >= WARP) return;
-    uint4 numbers = has_numbers ? results[threadIdx.x] : uint4{0, 0, 0, 0};
+    uint4 numbers = eight_at(turns[1].results + norm.first, has_numbers);
     if (p.norm_gains) numbers = norm.apply(numbers, gates, p.epsilon, p.with_silu);
     if (has_numbers) eight_at(block.out() + norm.first) = numbers;
 }

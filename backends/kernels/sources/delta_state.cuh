@@ -21,13 +21,13 @@ struct alignas(16) Factors {
     float of_result;
 };
 
-// All that one turn of the recurrence needs, in shared memory. Turn `i` of a span gives the result
+// What one turn of the recurrence takes and gives, in shared memory. Turn `i` of a span gives the result
 // of row `i - 1` and then absorbs row `i`, so a span has one more turn than it has rows.
 template <int COLUMNS>
 struct Turn {
     uint4 key[DELTA_HEAD / 8], query[DELTA_HEAD / 8];
     Factors factors;
-    alignas(16) Bf16 values[COLUMNS];
+    alignas(16) Bf16 values[COLUMNS], results[COLUMNS];
 };
 
 struct Slice {
@@ -72,8 +72,11 @@ struct Slice {
         }
     };
 
-    // Whether `take` returns the column's result to this lane.
-    MEMBER bool has_result() const { return quarter == 2; }
+    // Stores what `take` returned. Only one lane of each column is sure to have got the result.
+    template <int COLUMNS>
+    MEMBER void give(float result, Turn<COLUMNS>& turn, int first) const {
+        if (quarter == 2) turn.results[first + column] = Bf16(pack(result, 0));
+    }
 
 #if PORTABLE
     struct Inputs {

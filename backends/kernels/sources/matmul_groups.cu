@@ -29,25 +29,15 @@ struct GroupTile {
     int first_column;
 
     // Calls `visit(tile)` for each tile that this block computes.
-    //
-    // With one matrix, the tiles are numbered down each column of a band of `BAND` rows of tiles. The
-    // tiles that run together then share inputs that fit in the L2 cache, however large the matrix.
     template <typename Visit>
     INLINE void each_tile(const Product& p, Visit visit) {
-        constexpr int BAND = 16;
-        const unsigned across = (p.columns + WIDTH - 1) / WIDTH, down = (p.rows + HEIGHT - 1) / HEIGHT;
+        const unsigned across = (p.columns + WIDTH - 1) / WIDTH;
         TileFinder<HEIGHT> finder;
         for (unsigned number = blockIdx.x;; number += gridDim.x) {
-            unsigned row = number / across, column = number % across;
-            if (!p.counts && row < down) {
-                const unsigned top = row / BAND * BAND, within = number - top * across;
-                const unsigned height = min(down - top, unsigned(BAND));
-                row = top + within % height, column = within / height;
-            }
-            const auto [expert, first, count] = p.share(finder, row);
+            const auto [expert, first, count] = p.share(finder, number / across);
             const Share share = {warp_uniform(expert), warp_uniform(first), warp_uniform(count)};
             if (share.count <= 0) return;
-            visit(GroupTile{p, share, int(column * WIDTH)});
+            visit(GroupTile{p, share, int(number % across * WIDTH)});
         }
     }
 

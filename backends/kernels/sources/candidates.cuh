@@ -85,6 +85,19 @@ struct Candidates {
         return best;
     }
 
+    // The same with no limit, for this thread's share of all the tokens. Comparing the logits
+    // themselves is several times as quick.
+    MEMBER Wide own_best() const {
+        float best = __uint_as_float(NEGATIVE_INFINITY_BITS);
+        int found = -1;
+#pragma unroll 16
+        for (int id = threadIdx.x; id < vocabulary; id += SAMPLE_THREADS) {
+            const float other = logit(id);
+            if (other > best) best = other, found = id;
+        }
+        return found < 0 ? 0 : sort_key(best, found);
+    }
+
     MEMBER Wide best_in_block(Wide own) const {
         static_assert(SAMPLE_THREADS == WARP * WARP, "a lane takes each warp's best");
         Wide best = best_in_warp(own);
@@ -98,7 +111,7 @@ struct Candidates {
     // Puts up to `count` of the likeliest tokens, in order, in the scratch memory's `top_ids` and
     // `top_logits`. Returns how many it found.
     MEMBER int rank(int count) const {
-        Wide own = best_under(~Wide(0), threadIdx.x, SAMPLE_THREADS);
+        Wide own = own_best();
         int found = 0;
         for (Wide best; found < count && (best = best_in_block(own)) != 0; found++) {
             // The thread whose token was just ranked needs a new candidate: its next best token.
@@ -157,7 +170,8 @@ struct Candidates {
     }
 
     // Draws a token under the temperature, `top_p` and `min_p`. Returns -1 if none has any weight.
-    MEMBER int draw(Draw draw, float peak) const {
+    // `is_weighed` says that the latest call of `weigh` already gave the weights at that temperature.
+    MEMBER int draw(Draw draw, float peak, bool is_weighed) const {
         const float scale = fminf(LOG2_E / draw.temperature, LARGEST_FLOAT);
         // To stay in the draw, a token must weigh at least `least`, and have a sort key above
         // `bar`.
@@ -167,7 +181,7 @@ struct Candidates {
             const float weight = weight_at((logit(id) - peak) * scale);
             return weight >= least && sort_key(logit(id), id) > bar ? weight : 0;
         };
-        double total = weigh(weight);
+        double total = is_weighed ? scratch.total : weigh(weight);
         const double allowed = draw.top_p * total;
         if (draw.min_p > 0) {
             least = draw.min_p;

@@ -127,7 +127,9 @@ KERNEL(sample_rows, SampleRowsArgs, SAMPLE_THREADS) {
 
     const Candidates top = {scratch, scratch.top_logits, min(ranked, top_k)};
     const Candidates pool = order.draw.top_k > 0 ? top : all;
-    const int found = order.draw.temperature > 0 ? pool.draw(order.draw, top.logit(0)) : -1;
+    const float temperature = order.draw.temperature;
+    const bool is_weighed = temperature == 1 && order.draw.top_k == 0 && order.penalised == 0;
+    const int found = temperature > 0 ? pool.draw(order.draw, top.logit(0), is_weighed) : -1;
     const unsigned id = found < 0 || order.draw.top_k > 0 ? scratch.top_ids[max(found, 0)] : found;
 
     // The token's log-probability is that from before the penalties.

@@ -61,24 +61,22 @@ struct Thin {
         // In shared memory, a warp's eight even rows of weights come before its eight odd rows, so
         // each of its threads ends up with the results for two neighbouring columns.
         char* even = to + row / 8 * 8 * ROW_BYTES;
-        if (first < p.depth) {
+        const auto copy_row = [&](char* to, const Bf16* from) {
 #pragma unroll
             for (int at = 0; at < DEPTH; at += STEP) {
-                const bool wanted = at == 0 || first + at < p.depth;
-                copy_start(even + 2 * at, weights + first + at, wanted);
-                copy_start(even + 8 * ROW_BYTES + 2 * at, weights + p.depth + first + at, wanted);
-#pragma unroll
-                for (int pass = 0; pass < PASSES; pass++) {
-                    char* below = to + (WIDTH + pass * PASS) * ROW_BYTES;
-                    if (x[pass]) copy_start(below + 2 * at, x[pass] + first + at, wanted);
-                }
+                copy_start(to + 2 * at, from + first + at, at == 0 || first + at < p.depth);
             }
+        };
+        copy_row(even, weights);
+        copy_row(even + 8 * ROW_BYTES, weights + p.depth);
+#pragma unroll
+        for (int pass = 0; pass < PASSES; pass++) {
+            if (x[pass]) copy_row(to + (WIDTH + pass * PASS) * ROW_BYTES, x[pass]);
         }
-        copy_group();
     }
 
 #if PORTABLE
-    MEMBER void add_product(const char* from) {
+    MEMBER void take(const char* from, bool) {
         const auto four = [=](int row, int at) {
             return load_four(reinterpret_cast<const Bf16*>(from + row * ROW_BYTES) + at);
         };
@@ -91,33 +89,52 @@ struct Thin {
             }
         }
     }
+
+    MEMBER void take_last() {}
 #else
-    MEMBER void add_product(const char* from) {
-        const char* tall = from + (warp_column + lane % 16) * ROW_BYTES + lane / 16 * 16;
-        const char* wide = from + (WIDTH + warp_row + lane % 8) * ROW_BYTES + lane / 8 * 16;
-        unsigned a[DEPTH / 16][4], b[DEPTH / 32][4];
+    // The warp's share of one stage, which is multiplied while the next stage replaces it. Otherwise
+    // each link in the chain of products would wait for its own loads from shared memory.
+    unsigned tall[DEPTH / 16][4] = {}, wide[DEPTH / 32][4] = {};
+
+    MEMBER void add_product(int k) {
+        multiply(sums, tall[k], wide[k / 2][k % 2 * 2], wide[k / 2][k % 2 * 2 + 1]);
+    }
+
+    // Loads a stage into registers, and multiplies the one before unless this is the first.
+    MEMBER void take(const char* from, bool is_first) {
+        const char* weights = from + (warp_column + lane % 16) * ROW_BYTES + lane / 16 * 16;
+        const char* rows = from + (WIDTH + warp_row + lane % 8) * ROW_BYTES + lane / 8 * 16;
 #pragma unroll
         for (int k = 0; k < DEPTH / 16; k++) {
-            load_matrices(a[k], tall + 32 * k);
-            if (k % 2 == 0) load_matrices(b[k / 2], wide + 32 * k);
+            if (!is_first) add_product(k);
+            load_matrices(tall[k], weights + 32 * k);
+            if (k % 2 == 1) load_matrices(wide[k / 2], rows + 32 * (k - 1));
         }
+    }
+
+    MEMBER void take_last() {
 #pragma unroll
-        for (int k = 0; k < DEPTH / 16; k++) {
-            multiply(sums, a[k], b[k / 2][k % 2 * 2], b[k / 2][k % 2 * 2 + 1]);
-        }
+        for (int k = 0; k < DEPTH / 16; k++) add_product(k);
     }
 #endif
 
     MEMBER void walk() {
-#pragma unroll
-        for (int step = 0; step < STAGES - 1; step++) fetch(step);
-#pragma unroll 1
-        for (int step = 0; step * DEPTH < p.depth; step++) {
+        const auto start = [&](int step) {
+            if (step * DEPTH < p.depth) fetch(step);
+            copy_group();
+        };
+        const auto advance = [&](int step, bool is_first) {
             copy_wait<STAGES - 2>();
             __syncthreads();
-            fetch(step + STAGES - 1);
-            if (warp_row < share.count) add_product(stage(step));
-        }
+            start(step + STAGES - 1);
+            if (warp_row < share.count) take(stage(step), is_first);
+        };
+#pragma unroll
+        for (int step = 0; step < STAGES - 1; step++) start(step);
+        advance(0, true);
+#pragma unroll 1
+        for (int step = 1; step * DEPTH < p.depth; step++) advance(step, false);
+        if (warp_row < share.count) take_last();
     }
 
     // For each of this thread's two rows of results that exists, calls `visit` with the row's
@@ -154,17 +171,6 @@ struct Thin {
         });
     }
 
-    // Asks for the start of each row of weights, or for all of it if the whole launch's weights are
-    // few enough to wait in the L2 cache. Memory would otherwise idle during the previous kernel.
-    MEMBER void ask_for_weights() const {
-        constexpr unsigned MOST = 17 << 20, LEAST = 512;
-        const unsigned rows = p.counts ? gridDim.x * WIDTH : p.columns;
-        const unsigned bytes = min(2u * p.depth, MOST / rows / LEAST * LEAST);
-        if (threadIdx.x < WIDTH && share.first == 0 && bytes > 0) {
-            prefetch(row_at(p.matrix(share), first_column + threadIdx.x, p.depth), bytes);
-        }
-    }
-
     INLINE void run(const Product& p) {
         // The routes can be read before the previous kernel has ended, unless that kernel wrote
         // them. With resident experts, a down matmul overlaps only with the gated matmul and with
@@ -172,14 +178,14 @@ struct Thin {
         const bool routes_are_new = p.counts && (p.epilogue == GATE || p.slots);
         if (routes_are_new) await_previous_kernel();
         const unsigned across = (p.columns - p.first_column + WIDTH - 1) / WIDTH;
-        const unsigned tile = blockIdx.x / across;
+        // The launch has tiles for the worst spread of routes, so the last ones are often empty. Taking
+        // tiles from both ends in turn lets their blocks pass among the others, not while memory idles.
+        const unsigned turn = blockIdx.x / across, column = blockIdx.x % across;
+        const unsigned tile = turn % 2 == 0 ? turn / 2 : gridDim.x / across - 1 - turn / 2;
         const Share share = p.counts ? find_share<HEIGHT>(p.counts, p.experts, tile)
                                      : Share{0, int(tile * HEIGHT), int(p.rows - tile * HEIGHT)};
-        Thin thin = {p, share, int(blockIdx.x % across * WIDTH)};
-        if (share.count > 0) {
-            thin.ask_for_weights();
-            thin.find_inputs();
-        }
+        Thin thin = {p, share, int(column * WIDTH)};
+        if (share.count > 0) thin.find_inputs();
         if (!routes_are_new) begin_work(p.alongside);
         if (share.count > 0) thin.compute();
         end_work(p.alongside);

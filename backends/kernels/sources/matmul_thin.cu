@@ -14,8 +14,10 @@ struct Thin {
     // Eight threads copy each pair of rows of the weights. One pass of all the threads copies
     // `PASS` rows of `x`.
     static constexpr int PASS = THREADS / 8, PASSES = (HEIGHT + PASS - 1) / PASS;
-    // The padding keeps eight consecutive rows in different banks.
-    static constexpr int ROW_BYTES = DEPTH * 2 + 16, STAGE_BYTES = (WIDTH + HEIGHT) * ROW_BYTES;
+    // Rows are swizzled and not padded, because asynchronous copies to rows that start in the middle
+    // of a 32-byte sector are several times slower.
+    static constexpr int CHUNKS = DEPTH / 8, ROW_BYTES = DEPTH * 2;
+    static constexpr int STAGE_BYTES = (WIDTH + HEIGHT) * ROW_BYTES;
 
     const Product& p;
     Share share;
@@ -57,7 +59,7 @@ struct Thin {
     // which is harmless because their results are dropped.
     MEMBER void fetch(unsigned step) const {
         const unsigned row = threadIdx.x / 8, first = step * DEPTH;
-        char* to = stage(step) + threadIdx.x % 8 * 16 + row * ROW_BYTES;
+        char* to = stage(step) + chunk_at<CHUNKS>(row, threadIdx.x % 8, 0);
         // In shared memory, a warp's eight even rows of weights come before its eight odd rows, so
         // each of its threads ends up with the results for two neighbouring columns.
         char* even = to + row / 8 * 8 * ROW_BYTES;
@@ -78,7 +80,8 @@ struct Thin {
 #if PORTABLE
     MEMBER void take(const char* from, bool) {
         const auto four = [=](int row, int at) {
-            return load_four(reinterpret_cast<const Bf16*>(from + row * ROW_BYTES) + at);
+            const char* chunk = from + chunk_at<CHUNKS>(row, at / 8, 0);
+            return load_four(reinterpret_cast<const Bf16*>(chunk) + at % 8);
         };
 #pragma unroll 1
         for (int at = 0; at < DEPTH; at += 4) {
@@ -102,13 +105,16 @@ struct Thin {
 
     // Loads a stage into registers, and multiplies the one before unless this is the first.
     MEMBER void take(const char* from, bool is_first) {
-        const char* weights = from + (warp_column + lane % 16) * ROW_BYTES + lane / 16 * 16;
-        const char* rows = from + (WIDTH + warp_row + lane % 8) * ROW_BYTES + lane / 8 * 16;
+        // Only the low three bits of a chunk's number are swizzled.
+        const auto chunk = [=](int row, int first, int own) {
+            return from + chunk_at<CHUNKS>(row, first % 8 + own, 0) + first / 8 * 128;
+        };
 #pragma unroll
         for (int k = 0; k < DEPTH / 16; k++) {
             if (!is_first) add_product(k);
-            load_matrices(tall[k], weights + 32 * k);
-            if (k % 2 == 1) load_matrices(wide[k / 2], rows + 32 * (k - 1));
+            load_matrices(tall[k], chunk(warp_column + lane % 16, 2 * k, lane / 16));
+            if (k % 2 == 0) continue;
+            load_matrices(wide[k / 2], chunk(WIDTH + warp_row + lane % 8, 2 * k - 2, lane / 8));
         }
     }
 

@@ -122,8 +122,7 @@ impl Tile {
 
     pub(crate) fn shared_bytes(&self) -> usize {
         let pipeline = if self.workers == Workers::Groups { PIPELINE_BYTES } else { 0 };
-        let row =
-            if let Workers::Thin { depth } = self.workers { depth * 2 + 16 } else { STEP * 2 };
+        let row = if let Workers::Thin { depth } = self.workers { depth * 2 } else { STEP * 2 };
         self.stages * (self.height + self.width) * row + pipeline
     }
 

@@ -126,7 +126,11 @@ fn an_mmproj_file_gives_the_rows_that_its_folder_gives() {
 fn another_models_mmproj_file_is_used_only_if_it_is_named() {
     let (folder, wide) = (TempDir::new().unwrap(), "clip.vision.projection_dim");
     let unfit = mmproj().1.with("general.name", "Other").with(wide, 128);
-    let path = model_beside("Other", &[("a-mmproj.gguf", unfit), ("mmproj.gguf", mmproj().1)], folder.path());
+    let path = model_beside(
+        "Other",
+        &[("a-mmproj.gguf", unfit), ("mmproj.gguf", mmproj().1)],
+        folder.path(),
+    );
     fs::write(folder.path().join("mmproj-cut.gguf"), "GGUF").unwrap();
     let checkpoint = Checkpoint::open(path).unwrap();
     assert!(!takes_pixels(&checkpoint));
@@ -150,7 +154,8 @@ fn an_mmproj_file_that_does_not_fit_is_refused_with_the_cause() {
         (short, "v.patch_embd.weight.1"),
         (long, "v.deepstack.1.norm.weight"),
     ] {
-        let model = Checkpoint::open(model_beside("Tiny", &[("encoder.gguf", file)], folder.path()));
+        let model =
+            Checkpoint::open(model_beside("Tiny", &[("encoder.gguf", file)], folder.path()));
         assert_names(model.unwrap().with_mmproj(&named).unwrap_err(), &["encoder.gguf", cause]);
     }
     assert_names(mmproj().0.checkpoint().with_mmproj(&named).unwrap_err(), &["GGUF file"]);

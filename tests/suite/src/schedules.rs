@@ -35,7 +35,7 @@ pub fn give_the_same_bits<D: Device>(mut config: Value, open: impl Fn() -> D) {
     let trial = Trial::alone(&model, &checkpoint);
     trial.batched_and_cut(&model);
     trial.interrupted(&model);
-    trial.from_snapshots(&model);
+    trial.restored(&model);
 
     // The first two stages have no attention, the second has any n-gram table, and the third has
     // no delta net.
@@ -115,7 +115,8 @@ impl Trial {
         // Chunks of two rows are shorter than a convolution, and than a group of the indexer's.
         for (rows, share) in [(2, Share::Blocking), (37, Share::Mixed)] {
             let run = self.run("chunking", model, limits(), cutter(rows, LAYERS, share).into());
-            let is_chunk = |it: &Piece| it.rows().0 == rows && it.positions.start.0 % 4 > 0;
+            let is_chunk =
+                |it: &Piece| it.rows().0 == rows && !it.positions.start.0.is_multiple_of(4);
             ran(&run, "a chunk that starts within a group", |it| it.pieces.iter().any(is_chunk));
             if share == Share::Mixed {
                 let rides =
@@ -144,7 +145,7 @@ impl Trial {
         assert!(preempted.preempted_streams > 0);
     }
 
-    fn from_snapshots(&self, model: &SplitModel) {
+    fn restored(&self, model: &SplitModel) {
         let sliced = laneway_policies::parse("snapshot_at(answer: true)").unwrap();
         let sliced = sliced.and(cutter(50, 3, Share::Beside));
         for policy in [laneway_policies::load("default").unwrap(), sliced] {

@@ -103,11 +103,19 @@ impl Holdings {
     }
 
     /// Has the snapshots at the end of a request's prompt, given in order of position, outlast the
-    /// ordinary ones for as long as the request holds its state.
-    pub(super) fn keep(&mut self, pool: &mut StatePool, id: RequestId, snapshots: Vec<StateId>) {
+    /// ordinary ones for as long as the request holds its state. So does that of the `question`
+    /// which began its tool loop.
+    pub(super) fn keep(
+        &mut self,
+        pool: &mut StatePool,
+        id: RequestId,
+        mut snapshots: Vec<StateId>,
+        question: Option<StateId>,
+    ) {
         for (index, &state) in snapshots.iter().enumerate() {
             pool.keep(state, id, if index == 0 { Worth::Kept } else { Worth::Extra });
         }
+        snapshots.extend(question.inspect(|&state| pool.keep(state, id, Worth::Extra)));
         self.of(id).kept = snapshots;
     }
 

@@ -32,6 +32,9 @@ pub(crate) struct Sequence {
     written: Tokens,
     /// The prefix cache's key for each full page of the prompt and the answer.
     keys: Vec<Key>,
+    /// If the request continues a tool loop on a model with recurrent state, the position of the
+    /// snapshot at the question that began the loop.
+    question: Option<Tokens>,
 }
 
 impl Sequence {

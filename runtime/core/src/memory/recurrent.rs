@@ -1,5 +1,9 @@
 //! What [`SequenceMemory`] does only for a model with recurrent state: it ties each request's state
 //! to its pages, and each snapshot to the page that it ends.
+//!
+//! A *tool loop* is a user's question, and the rounds that follow it while each answer calls a tool.
+//! A template may keep the loop's reasoning until the next question and then leave all of it out. So
+//! the next question starts from the last question's snapshot, however many rounds lie between.
 
 use std::ops::Range;
 
@@ -12,10 +16,11 @@ use crate::{Boundary, Job, Landmark, PageId, Snapshot, StateAccess, StateId, Sta
 impl SequenceMemory {
     /// Protects the snapshot at which a request's cached prefix ends, and gives the request a state
     /// of its own. Drops pins if that is the only way to get one.
-    pub(super) fn give_state(&mut self, job: &Job) {
+    pub(super) fn give_state(&mut self, job: &mut Job) {
         let start = self.snapshot_at(job, job.cached);
         if let Some(start) = start {
             self.states.start_reading(start.state, job.id);
+            job.sequence.question = job.sequence.question.or(self.states.question(start.state));
         }
         while !self.holdings.open(&mut self.states, job.id, start) {
             let has_dropped = self.pins.drop_first(&mut self.ledger, &mut self.states, |_| true);
@@ -54,16 +59,47 @@ impl SequenceMemory {
     pub(crate) fn publish_snapshots(&mut self, job: &Job) -> Vec<Snapshot> {
         let key_at = |at: Tokens| job.sequence.keys[at.get() / self.page_size.get() - 1];
         let published = self.holdings.land(&mut self.states, job.id, job.written(), key_at);
-        if published.iter().any(|snapshot| snapshot.at <= job.prompt) {
+        if job.written() == job.prompt || published.iter().any(|it| it.at <= job.prompt) {
             self.keep_prompt_snapshots(job);
         }
         published
     }
 
+    /// Protects the snapshots that a request's next turn may start from, and gives up the rounds of
+    /// its tool loop that they supersede.
     fn keep_prompt_snapshots(&mut self, job: &Job) {
         let found = self.prompt_ends(job).into_iter().filter_map(|at| self.snapshot_at(job, at));
-        let states = found.map(|snapshot| snapshot.state).collect();
-        self.holdings.keep(&mut self.states, job.id, states);
+        let mut found: Vec<_> = found.collect();
+        // If the prompt has been read and got no snapshot, the next turn starts where this one did.
+        if found.is_empty() && job.written() == job.prompt {
+            found.extend(self.snapshot_at(job, job.cached));
+        }
+        if let (Some(question), Some(first)) = (job.sequence.question, found.first()) {
+            for state in self.snapshots_among(job, question + Tokens(1)..first.at) {
+                self.states.pass(state);
+            }
+        }
+        let question = job.sequence.question.and_then(|at| self.snapshot_at(job, at));
+        let states = found.iter().map(|snapshot| snapshot.state).collect();
+        self.holdings.keep(&mut self.states, job.id, states, question.map(|it| it.state));
+    }
+
+    /// Marks the snapshots of a finished request that calls a tool, so that a request which starts
+    /// from one is known to be the loop's next round.
+    pub(crate) fn mark_tool_loop(&mut self, job: &Job) {
+        if !self.is_recurrent() {
+            return;
+        }
+        // Once a second round has run, whoever starts from the question's snapshot asks a new one.
+        if let Some(snapshot) = job.sequence.question.and_then(|at| self.snapshot_at(job, at)) {
+            self.states.set_question(snapshot.state, None);
+        }
+        if job.tool.is_some() {
+            let own = self.boundary_by(job, job.prompt - OPENING);
+            for state in self.snapshots_among(job, own..job.length()) {
+                self.states.set_question(state, job.sequence.question.or(Some(own)));
+            }
+        }
     }
 
     /// Publishes all of a request's full pages again, if the model has recurrent state.
@@ -187,6 +223,13 @@ impl SequenceMemory {
     /// The position of the last snapshot that `leader` has begun and not finished, up to `end`.
     pub(crate) fn last_unfinished(&self, leader: &Job, end: Tokens) -> Option<Tokens> {
         self.holdings.unfinished(leader.id).filter(|&at| at <= end).max()
+    }
+
+    /// The states of `job`'s cached snapshots that lie among `positions`.
+    fn snapshots_among(&self, job: &Job, positions: Range<Tokens>) -> Vec<StateId> {
+        let pages = self.pages_for(positions.start).get()..self.pages_for(positions.end).get();
+        let found = pages.filter_map(|pages| self.snapshot_at(job, self.positions_in(pages)));
+        found.map(|snapshot| snapshot.state).collect()
     }
 
     /// The cached snapshot of `job`'s positions before `at`, which is a page boundary.

@@ -6,14 +6,17 @@ use rustc_hash::FxHashMap;
 
 use super::prefix::Key;
 use crate::free_list::FreeList;
-use crate::{RequestId, StateId};
+use crate::{RequestId, StateId, Tokens};
 
 /// How much a snapshot that nobody reads or pins is worth. The lower are evicted first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Worth {
+    /// The snapshot is of a round of a tool loop that has since gone on to a later one.
+    Passed,
     /// Only the prefix cache keeps the snapshot.
     Cached,
-    /// The snapshot follows a `Kept` one of the same prompt, so it saves only a few more rows.
+    /// The snapshot follows a `Kept` one of the same prompt, so it saves only a few more rows. Or
+    /// it is that of the question which began a running request's tool loop.
     Extra,
     /// The snapshot is the first at the end of the prompt of a request that still holds its pages.
     /// However long the answer takes, the next turn will want it.
@@ -48,6 +51,9 @@ struct Entry {
     keeper: Option<RequestId>,
     /// The stream whose next rolling snapshot replaces this one.
     rolls_with: Option<RequestId>,
+    /// If the snapshot's request went on to call a tool, the position of the snapshot at the
+    /// question that began its tool loop.
+    question: Option<Tokens>,
     /// The value of `StatePool::uses` when the entry last changed.
     used: u64,
 }
@@ -93,8 +99,10 @@ impl StatePool {
             return false;
         }
         self.taken += 1;
-        let (worth, keeper) = (Worth::Cached, None);
-        self.enter(state, Entry { key, readers: 0, pins: 0, worth, keeper, rolls_with, used: 0 });
+        let (worth, keeper, question) = (Worth::Cached, None, None);
+        let entry =
+            Entry { key, readers: 0, pins: 0, worth, keeper, rolls_with, question, used: 0 };
+        self.enter(state, entry);
         true
     }
 
@@ -126,6 +134,7 @@ impl StatePool {
     pub(super) fn start_reading(&mut self, state: StateId, id: RequestId) {
         self.update(state, |entry| {
             entry.readers += 1;
+            entry.worth = entry.worth.max(Worth::Cached);
             entry.rolls_with.take_if(|stream| *stream != id);
         });
     }
@@ -156,6 +165,18 @@ impl StatePool {
         let is_its = |it: &Entry| it.keeper == Some(id) || it.rolls_with == Some(id);
         if self.snapshots.get(&state).is_some_and(is_its) {
             self.update(state, |entry| (entry.worth, entry.keeper) = (Worth::Cached, None));
+        }
+    }
+
+    /// Records which tool loop a request that starts from this snapshot continues, if any.
+    pub(super) fn set_question(&mut self, state: StateId, question: Option<Tokens>) {
+        self.snapshots.entry(state).and_modify(|entry| entry.question = question);
+    }
+
+    /// Has a snapshot evicted before all others, if it is a round of a tool loop that nobody keeps.
+    pub(super) fn pass(&mut self, state: StateId) {
+        if let Entry { worth: Worth::Cached, question: Some(_), .. } = self.snapshots[&state] {
+            self.update(state, |entry| entry.worth = Worth::Passed);
         }
     }
 
@@ -230,6 +251,11 @@ impl StatePool {
 
     pub(super) fn find(&self, key: &Key) -> Option<StateId> {
         self.published.get(key).copied()
+    }
+
+    /// What [`set_question`](Self::set_question) last recorded for a snapshot.
+    pub(super) fn question(&self, state: StateId) -> Option<Tokens> {
+        self.snapshots[&state].question
     }
 
     /// Whether `state` holds the rolling snapshot of stream `id`.

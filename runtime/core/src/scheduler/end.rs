@@ -57,6 +57,7 @@ impl Scheduler {
     fn finish(&mut self, id: RequestId) {
         let job = &mut self.view.jobs[id];
         job.tool = job.request.reply_format.as_ref().and_then(|it| it.tool_called(&job.answer));
+        self.view.memory.mark_tool_loop(job);
         let job = &self.view.jobs[id];
         let retention = || self.policy.retain(&self.view, job).filter(|time| !time.is_zero());
         self.policy.count_influence(retention);

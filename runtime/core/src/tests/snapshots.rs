@@ -214,6 +214,68 @@ fn a_running_prompts_second_snapshot_gives_way_to_anothers_first() {
 }
 
 #[test]
+fn a_prompt_that_gets_no_snapshot_keeps_the_one_that_it_started_from() {
+    let mut rig = Rig::new(hybrid(2).page_size(Tokens(16)), snapshots_of_answers());
+    let turns = [counting(28), branch(26, 900, 60).max_tokens(Tokens(20)), branch(26, 900, 90)];
+    assert_eq!(turns.map(|turn| start_of(&mut rig, turn)), [0, 16, 16]);
+}
+
+/// A conversation whose template rewrites all that follows a question once the next one is asked.
+/// Its ids are their positions, except at `questions`, where each such rewriting began.
+fn conversation(questions: &[u32], length: u32) -> Request {
+    let ids = (0..length).map(|at| if questions.contains(&at) { 999 } else { at });
+    Request::new(Vec::from_iter(ids)).max_tokens(Tokens(20))
+}
+
+/// Runs a question of `length` ids and eight rounds of tools, checking that each round starts from
+/// the answer before it. Calls `between` after each, and returns where the question started.
+fn tool_loop(
+    rig: &mut Rig,
+    questions: &[u32],
+    length: u32,
+    mut between: impl FnMut(&mut Rig),
+) -> u32 {
+    let starts = Vec::from_iter((0..=8).map(|round| {
+        let mut request = conversation(questions, length + 32 * round);
+        request.reply_format = (round < 8).then(|| ReplyFormat::calling("search"));
+        let start = start_of(rig, request);
+        between(rig);
+        start
+    }));
+    assert_eq!(
+        starts[1..],
+        Vec::from_iter((0..8).map(|round| (length + 19) / 16 * 16 + 32 * round))
+    );
+    starts[0]
+}
+
+#[test]
+fn a_question_after_a_tool_loop_starts_from_the_question_before_it() {
+    // With more states, the snapshots of other requests pass through the cache meanwhile.
+    for (states, has_others) in [(4, false), (8, true)] {
+        let device = hybrid(states).page_size(Tokens(16)).pages(Pages(256));
+        let (mut rig, mut others) = (Rig::new(device, snapshots_of_answers()), 900..);
+        let mut between = |rig: &mut Rig| {
+            if has_others {
+                start_of(rig, branch(0, others.next().unwrap(), 28));
+            }
+        };
+        let turns: [(&[u32], u32); 3] = [(&[], 44), (&[42], 108), (&[42, 106], 172)];
+        let starts = turns.map(|(asked, length)| tool_loop(&mut rig, asked, length, &mut between));
+        assert_eq!(starts, [0, 32, 96], "with {states} states");
+    }
+}
+
+#[test]
+fn a_tool_loop_evicts_its_own_earlier_rounds_before_another_conversation() {
+    let device = hybrid(6).page_size(Tokens(16)).pages(Pages(256));
+    let mut rig = Rig::new(device, snapshots_of_answers());
+    start_of(&mut rig, branch(0, 900, 28));
+    tool_loop(&mut rig, &[], 44, |_| {});
+    assert_eq!(start_of(&mut rig, branch(0, 900, 60)), 16);
+}
+
+#[test]
 fn a_pin_keeps_its_snapshots_until_a_request_needs_their_states() {
     let pinned = || {
         let policy = retain(|_, job| (job.id.0 == 0).then_some(ms(10_000)));

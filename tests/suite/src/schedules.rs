@@ -3,8 +3,8 @@
 use std::num::NonZeroU32;
 
 use laneway_core::{
-    Bytes, Compose, Lane, Picture, PictureContent, Piece, Request, Rows, Rules, Sampling, Share,
-    Step, Tokens,
+    Bytes, Compose, Draft, Lane, Limit, Picture, PictureContent, Piece, Policy, Request, Rows,
+    Rules, Sampling, Share, Step, Tokens, View,
 };
 use laneway_device::Device;
 use laneway_models::{Checkpoint, Limits, ModelError, Split, SplitModel};
@@ -126,7 +126,7 @@ impl Trial {
         }
 
         let slices = Cutter { slice: Some(Tokens(20)), ..cutter(90, 1, Share::Beside) };
-        let sliced = self.run("slicing", model, limits(), slices.into());
+        let sliced = self.run("slicing", model, limits(), slices.and(Narrowing));
         ran(&sliced, "a middle layer alone", |step| step.layers == (1..2));
         ran(&sliced, "a slice of a chunk's rows", |step| step.pieces[0].hidden_at > Rows::ZERO);
         ran(&sliced, "a read beside streams", |step| step.beside);
@@ -171,6 +171,16 @@ impl Trial {
         assert!(run.staged_layers() >= LAYERS.into(), "{:?}", run.experts);
         let is_later_slice = |it: &Step| it.staging.is_some() && it.pieces[0].hidden_at.0 > 0;
         ran(&run, "a layer's second slice", is_later_slice);
+    }
+}
+
+/// Limits a read to 20 rows a step once it has begun, which slices the chunk that is under way. A
+/// limit on time can't do that on a GPU, where a tiny model's whole chunk is below the floor.
+struct Narrowing;
+
+impl Policy for Narrowing {
+    fn limit(&self, _: &View, draft: &Draft<'_>) -> Option<Limit> {
+        (draft.lane == Lane::Read && draft.primary()?.has_run).then(|| Limit::rows(Rows(20)))
     }
 }
 

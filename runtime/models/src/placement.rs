@@ -129,7 +129,7 @@ impl<'a> Placer<'a> {
         let is_whole = match self.expert_memory {
             Some(given) => given >= experts && weights <= room,
             // Weights that nearly fill a card would leave no room for the KV pool.
-            None if can_cache && stored <= pinnable && is_card => weights.0 <= room.0 / 10 * 9,
+            None if can_cache && stored <= pinnable && is_card => reserve.allows(weights, room),
             None => weights <= room,
         };
         if is_whole {

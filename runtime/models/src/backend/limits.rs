@@ -186,6 +186,9 @@ pub(crate) struct Reserve {
     /// The part of the reserve that doesn't depend on the free memory: the ordinary hidden buffers,
     /// the encoder's buffers, each lane's logits, the smallest KV pool and the fewest states.
     fixed: Bytes,
+    /// The part of `fixed` that is for the encoder's buffers and the fewest states. It can be
+    /// gigabytes, however short the requests are.
+    encoder_and_states: Bytes,
     /// The largest size of the long hidden buffer, which holds a whole prompt in a read by layers.
     long_buffer: Bytes,
 }
@@ -201,13 +204,22 @@ impl Reserve {
     ) -> Self {
         let (context, width) = (spec.context, spec.hidden_width());
         let floats = |rows: u32, width: usize| Bytes(u64::from(rows) * width as u64 * 4);
+        let encoder_and_states =
+            encoder + Bytes(u64::from(LEAST_STATES) * spec.state_bytes(layers).0);
         let fixed = floats(HIDDEN_BUFFERS * default_rows(info, context, true).0, width)
-            + encoder
             + floats(2 * CARD_SLOTS, spec.vocabulary)
             + Bytes(u64::from(LEAST_POOL.min(context).0) * spec.kv_bytes(layers).0)
-            + Bytes(u64::from(LEAST_STATES) * spec.state_bytes(layers).0);
+            + encoder_and_states;
         let long_buffer = floats(context.0, width);
-        info.free_memory.map(|_| Self { fixed, long_buffer }).unwrap_or_default()
+        info.free_memory
+            .map(|_| Self { fixed, encoder_and_states, long_buffer })
+            .unwrap_or_default()
+    }
+
+    /// Whether a card with `free` bytes can hold all these `weights`, and still has a tenth of its
+    /// memory for the decoder's buffers and the KV pool.
+    pub(crate) fn allows(self, weights: Bytes, free: Bytes) -> bool {
+        (weights + self.encoder_and_states).0 <= free.0 / 10 * 9
     }
 
     /// The largest expert cache that fits in `free` bytes of card memory, after this `Reserve` is

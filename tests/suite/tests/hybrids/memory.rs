@@ -64,6 +64,26 @@ fn a_small_card_has_fewer_states_than_slots_and_still_a_pool() {
 }
 
 #[test]
+fn experts_make_way_for_an_encoder_that_would_not_fit_beside_them() {
+    let mut text = tiny::qwen3_5_moe();
+    (text["num_experts"], text["moe_intermediate_size"]) = (json!(64), json!(128));
+    let vision = json!({
+        "depth": 1, "hidden_size": 16, "num_heads": 2, "intermediate_size": 16,
+        "out_hidden_size": 64, "patch_size": 4, "spatial_merge_size": 1,
+    });
+    let config =
+        json!({ "model_type": "qwen3_5_moe", "text_config": text, "vision_config": vision });
+    let whole = || tiny::checkpoint(&config, 1);
+    let card = Bytes(whole().size().0 / 6 * 7);
+    let has_cache = |checkpoint| {
+        let model = Model::load(cpu().spending(card), &checkpoint, drop).unwrap();
+        let backend = model.backend(Limits::default().slots(2).picture_rows(Rows(4096)));
+        backend.unwrap().memory()[0].expert_cache > Bytes::ZERO
+    };
+    assert!(has_cache(whole()) && !has_cache(whole().text_only()));
+}
+
+#[test]
 fn each_stage_of_a_split_pays_for_its_own_layers() {
     let split = Split::default().stage(cpu(), Some(3)).stage(cpu(), None);
     let model = split.load(&tiny::checkpoint(&tiny::qwen3_5_moe(), 1), drop).unwrap();

@@ -102,7 +102,7 @@ impl<D: Device> Loader<'_, D> {
             }
             Destination::RearrangedMatrix(id, how, columns) => {
                 let values = how.apply(&Vec::from_iter(numbers()));
-                let bytes = Vec::from_iter(values.iter().flat_map(|value| value.to_le_bytes()));
+                let bytes = bytes_of(&values);
                 let matrix = Tensor::new(Dtype::F32, values.len() / columns, columns, &bytes)?;
                 weights.load_matrix(device, id, &[matrix])?;
             }
@@ -111,7 +111,13 @@ impl<D: Device> Loader<'_, D> {
             }
             Destination::Host => self.on_host = numbers().collect(),
             Destination::Columns(ref ids) => {
-                let (whole, count) = (tensors[0], ids.len());
+                let (mut whole, count) = (tensors[0], ids.len());
+                // A quantised block can't be divided between two matrices.
+                let widened;
+                if !(whole.columns() / count).is_multiple_of(whole.dtype().block()) {
+                    widened = bytes_of(&whole.to_f32());
+                    whole = Tensor::new(Dtype::F32, whole.rows(), whole.columns(), &widened)?;
+                }
                 let runs = whole.bytes().chunks(whole.bytes().len() / whole.rows() / count);
                 for (nth, &id) in ids.iter().enumerate() {
                     let bytes = Vec::from_iter(runs.clone().skip(nth).step_by(count)).concat();
@@ -152,4 +158,9 @@ impl<D: Device> Loader<'_, D> {
         self.progress.done += loaded.iter().map(|weight| self.checkpoint.size_of(weight)).sum();
         (self.report)(self.progress)
     }
+}
+
+/// The bytes of an F32 tensor that holds `values`.
+fn bytes_of(values: &[f32]) -> Vec<u8> {
+    values.iter().flat_map(|value| value.to_le_bytes()).collect()
 }

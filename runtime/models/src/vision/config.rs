@@ -109,6 +109,7 @@ impl Vision {
             return Err(fields.bad("num_position_embeddings", "a square"));
         }
         let heads = heads(fields, ["hidden_size", "num_heads"], 4)?;
+        let patch = fields.size("patch_size", Some(16), LARGEST_PATCH)?;
         Ok(Self {
             family: Family::Qwen { rope_base: rope.factor("rope_theta", ROPE_BASE)? },
             names: &names::QWEN,
@@ -117,8 +118,8 @@ impl Vision {
             inner: fields.size("intermediate_size", Some(4304), WIDEST)?,
             heads,
             epsilon: 1e-6,
-            patch: fields.size("patch_size", Some(16), LARGEST_PATCH)?,
-            merge: fields.size("spatial_merge_size", Some(2), LARGEST_MERGE)?,
+            patch,
+            merge: qwen_merge(fields, "spatial_merge_size", patch)?,
             across: positions.isqrt(),
             out_width,
         })
@@ -151,7 +152,7 @@ impl Vision {
             heads,
             epsilon: metadata.factor("clip.vision.attention.layer_norm_epsilon", 1e-6)?,
             patch,
-            merge: metadata.size("clip.vision.spatial_merge_size", Some(2), LARGEST_MERGE)?,
+            merge: qwen_merge(metadata, "clip.vision.spatial_merge_size", patch)?,
             across: patches_across(metadata, "clip.vision.image_size", side / patch)?,
             out_width,
         })
@@ -187,6 +188,12 @@ fn heads(fields: Fields<'_>, [width, count]: [&str; 2], step: usize) -> Result<H
         return Err(fields.bad(width, format!("{multiple} {count}, {heads}")));
     }
     Ok(Heads { query: heads, kv: heads, size: numbers / heads })
+}
+
+/// Reads how many patches lie along the side of a row's square. The size of Qwen's tiles is limited
+/// only in rows, so that square may be no larger than the largest patch.
+fn qwen_merge(fields: Fields<'_>, field: &str, patch: usize) -> Result<usize> {
+    fields.size(field, Some(2), LARGEST_MERGE.min(LARGEST_PATCH / patch))
 }
 
 fn patches_across(fields: Fields<'_>, field: &str, across: usize) -> Result<usize> {

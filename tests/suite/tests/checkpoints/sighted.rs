@@ -101,6 +101,16 @@ fn an_encoder_that_we_would_run_wrongly_is_refused_by_its_field() {
     }
 }
 
+#[test]
+fn rows_so_large_that_a_picture_would_take_gigabytes_are_refused() {
+    let mut config = SIGHTED["qwen3_5"].hybrid.config.clone();
+    config["vision_config"]["patch_size"] = json!(64);
+    assert!(Config::parse(&config.to_string()).is_ok());
+    config["vision_config"]["spatial_merge_size"] = json!(16);
+    let refusal = Config::parse(&config.to_string()).unwrap_err();
+    assert_names(refusal, &["vision_config.spatial_merge_size", "from 1 to 2"]);
+}
+
 fn mmproj() -> (&'static Sighted, File) {
     let case = &SIGHTED["qwen3_5_moe"];
     (case, case.mmproj.as_ref().unwrap().file())
@@ -120,6 +130,24 @@ fn an_mmproj_file_gives_the_rows_that_its_folder_gives() {
     let path = model_beside("Tiny", &[("mmproj-F32.gguf", file)], folder.path());
     let from_file = case.see(&load(&Checkpoint::open(path).unwrap()));
     assert!(from_file.rows == case.see(&load(&case.checkpoint())).rows);
+}
+
+#[test]
+fn a_connector_whose_quantised_blocks_span_two_patches_gives_the_same_rows() {
+    let rows = |tensor: Tensor| {
+        let ((case, mut file), folder) = (mmproj(), TempDir::new().unwrap());
+        file.tensors.retain(|it| it.name != tensor.name);
+        file.tensors.push(tensor);
+        let path = model_beside("Tiny", &[("mmproj.gguf", file)], folder.path());
+        case.see(&load(&Checkpoint::open(path).unwrap())).rows
+    };
+    // A patch has 48 of the columns. A block of Q8_0 has 32 codes, after its scale in f16.
+    let codes = Vec::from_iter((0..192 * 192).map(|index| (index % 17) as i8 - 8));
+    let values = Vec::from_iter(codes.iter().map(|&code| f32::from(code) / 64.0));
+    let plain = Tensor::new("mm.0.weight", &[192, 192], &values);
+    let blocks = codes.chunks(32).flat_map(|block| [0, 0x24].iter().chain(block));
+    let bytes = blocks.map(|&byte| byte as u8).collect();
+    assert!(rows(Tensor { kind: 8, bytes, ..plain.clone() }) == rows(plain));
 }
 
 #[test]

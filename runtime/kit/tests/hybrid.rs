@@ -86,8 +86,11 @@ fn a_tight_pool_holds_in_every_order_of_events() {
     }
 }
 
+/// Is given each event, and a way to tell events to the audit.
+type Forge = fn(Event<'_>, &mut dyn FnMut(Event<'_>));
+
 /// What the audit of memory finds if it hears each event of a sound run as `forge` changes it.
-fn audit(forge: fn(Event<'_>, &mut dyn FnMut(Event<'_>))) -> String {
+fn audit(forge: Forge) -> String {
     let sim = Sim::new(device(8));
     let invariants = Invariants::new(&sim, Settings::default());
     let mut listener = invariants.clone();

@@ -39,7 +39,7 @@ macro_rules! tests {
         tests!($driver, $needs, graphs_give_the_same_answer, graphs_run_each_launch_once);
         tests!($driver, $needs, every_architecture_agrees_with_the_cpu, real_heads_and_experts_are_right);
         tests!($driver, $needs, delta_heads_of_odd_sizes_are_right, real_delta_nets_are_right);
-        tests!($driver, $needs, delta_nets_without_kernels_are_refused_by_name);
+        tests!($driver, $needs, delta_nets_without_kernels_are_refused_by_name, hundreds_of_experts_are_right);
         tests!($driver, $needs, the_card_draws_the_samplers_tokens, the_card_draws_from_a_real_vocabulary);
         tests!($driver, $needs, attention_and_streams_take_every_realistic_shape);
         tests!($driver, $needs, long_attention_agrees_with_the_cpu);
@@ -135,6 +135,16 @@ fn real_heads_and_experts_are_right<D: Driver>() {
             Shape { experts: shape.experts.map(|it| ExpertShape { per_row: 4, ..it }), ..shape };
         every_operation_is_right(&mut gpu, &shape);
         conformance::same_answer(&mut gpu, &shape);
+    }
+}
+
+/// Routing keeps more scores in each lane as the experts grow in number, and a thin matmul looks for
+/// its tile among 256 experts at a time.
+fn hundreds_of_experts_are_right<D: Driver>() {
+    for (count, per_row) in [(256, 8), (512, 10), (700, 2)] {
+        let shape = shape(64, 8, [1, 1, 64], count);
+        let experts = shape.experts.map(|it| ExpertShape { per_row, ..it });
+        every_operation_is_right(&mut open::<D>(), &Shape { experts, ..shape });
     }
 }
 

@@ -94,22 +94,26 @@ impl Checkpoint {
 }
 
 impl Matrix {
-    /// Reads one of the rows into `buffer`.
+    /// Reads one of the rows into `buffer`. The caller must then call
+    /// [`check_unchanged`](Self::check_unchanged).
     pub(super) fn row<'a>(&self, row: u64, buffer: &'a mut Vec<u8>) -> Result<Tensor<'a>> {
         let size = self.size.0 / self.rows as u64;
         let bytes = grow(buffer, Bytes(size))?;
-        self.fill_from(self.at + row * size, bytes)?;
+        match &self.origin {
+            Origin::File(file) => file.read_unchecked(self.at + row * size, bytes)?,
+            Origin::Random(numbers) => numbers.fill(bytes, self.at + row * size),
+        }
         Ok(Tensor::new(self.dtype, 1, self.columns, bytes)?)
     }
 
-    fn fill(&self, bytes: &mut [u8]) -> Result<()> {
-        self.fill_from(self.at, bytes)
+    pub(super) fn check_unchanged(&self) -> Result<()> {
+        if let Origin::File(file) = &self.origin { file.check_unchanged() } else { Ok(()) }
     }
 
-    fn fill_from(&self, at: u64, bytes: &mut [u8]) -> Result<()> {
+    fn fill(&self, bytes: &mut [u8]) -> Result<()> {
         match &self.origin {
-            Origin::File(file) => file.read(at, bytes)?,
-            Origin::Random(numbers) => numbers.fill(bytes, at),
+            Origin::File(file) => file.read(self.at, bytes)?,
+            Origin::Random(numbers) => numbers.fill(bytes, self.at),
         }
         Ok(())
     }

@@ -31,8 +31,21 @@ impl TableRows {
 
     /// Reads `row` into `buffer`, as it is stored.
     pub(crate) fn fetch<'a>(&self, row: u64, buffer: &'a mut Vec<u8>) -> Result<Tensor<'a>> {
-        let (first, shard) = &self.shards[self.shards.partition_point(|it| it.0 <= row) - 1];
+        let (first, shard) = &self.shards[self.shard_of(row)];
         shard.row(row - first, buffer)
+    }
+
+    /// Fails if a file that holds any of `rows` has been written to. Call this after reading them.
+    /// Checking a file takes as long as reading a cached row, so each shard is checked only once.
+    pub(crate) fn check_unchanged(&self, rows: &[u64]) -> Result<()> {
+        let mut checked = vec![false; self.shards.len()];
+        let shards = rows.iter().map(|&row| self.shard_of(row));
+        let mut shards = shards.filter(|&shard| !std::mem::replace(&mut checked[shard], true));
+        shards.try_for_each(|shard| self.shards[shard].1.check_unchanged())
+    }
+
+    fn shard_of(&self, row: u64) -> usize {
+        self.shards.partition_point(|it| it.0 <= row) - 1
     }
 
     /// Sets `out` to the numbers of `row`. `buffer` is scratch memory.

@@ -32,16 +32,26 @@ impl WeightFile {
 
     /// Fills `bytes` from `offset` on. Fails if the file has been written to since it was opened.
     pub(super) fn read(&self, offset: u64, bytes: &mut [u8]) -> Result<()> {
-        let read = self.read_at(offset, bytes);
-        // A write updates the file's times before its bytes, so checking after the read catches
-        // every write that the read could have seen.
+        let read = self.read_unchecked(offset, bytes);
+        self.check_unchanged().and(read)
+    }
+
+    /// Fills `bytes` from `offset` on. The caller must [check](Self::check_unchanged) the file before
+    /// it trusts them, which it can do once for many reads.
+    pub(super) fn read_unchecked(&self, offset: u64, bytes: &mut [u8]) -> Result<()> {
+        self.read_at(offset, bytes).map_err(ModelError::io(&self.path))
+    }
+
+    /// Fails if the file has been written to since it was opened. A write updates the file's times
+    /// before its bytes, so a check after a read catches every write that the read could have seen.
+    pub(super) fn check_unchanged(&self) -> Result<()> {
         let now = self.file.metadata().map_err(ModelError::io(&self.path))?;
         self.check_size(now.len(), self.size())?;
         let stamp = |it: &Metadata| (it.len(), it.modified().ok());
         if stamp(&now) != stamp(&self.opened) || self.is_backdated(&now) {
             return Err(ModelError::Changed { path: self.path.clone() });
         }
-        read.map_err(ModelError::io(&self.path))
+        Ok(())
     }
 
     /// Reads without moving the file's cursor, so that many threads can wait for the disk at once.

@@ -16,6 +16,7 @@ use rayon::prelude::*;
 use rayon::{ThreadPool, ThreadPoolBuilder};
 
 use super::{NgramTable, Text};
+use crate::checkpoint::TableRows;
 
 /// How many reads the read lane and the decode lane keep in flight.
 const READ_THREADS: usize = 48;
@@ -56,27 +57,11 @@ impl Gatherer {
         let Self { threads, wanted, numbers, .. } = self;
         wanted.clear();
         spans.for_each(|(text, positions)| table.hash.look_up(text, positions, wanted));
-        let width = table.rows.width();
-        numbers.resize(wanted.len() * width, 0.0);
+        numbers.resize(wanted.len() * table.rows.width(), 0.0);
+        let read = read_rows(threads, &table.rows, wanted, numbers);
         // There is no other copy of the table, so a failed read counts as a lost device.
-        let read = |buffer: &mut Vec<u8>, (&row, out): (&u64, &mut [f32])| {
-            let lost = |cause| format!("the n-gram table can't be read: {cause}");
-            table.rows.read(row, buffer, out).map_err(|cause| DeviceError::Lost(lost(cause)))
-        };
-
-        let (mut buffer, mut done) = (Vec::new(), 0);
-        for row in wanted.iter().zip(numbers.chunks_mut(width)).take(ALONE) {
-            let start = Instant::now();
-            read(&mut buffer, row)?;
-            done += 1;
-            if start.elapsed() > CACHED {
-                break;
-            }
-        }
-        if done < wanted.len() {
-            let rest = wanted[done..].par_iter().zip(numbers[done * width..].par_chunks_mut(width));
-            threads.install(|| rest.try_for_each_init(Vec::new, read))?;
-        }
+        let lost = |cause| DeviceError::Lost(format!("the n-gram table can't be read: {cause}"));
+        table.rows.check_unchanged(wanted).and(read).map_err(lost)?;
         Ok(numbers)
     }
 
@@ -104,6 +89,30 @@ impl Gatherer {
             });
         });
     }
+}
+
+/// Fills `numbers` with the `wanted` rows, on `threads` unless they are few and cached.
+fn read_rows(
+    threads: &ThreadPool,
+    rows: &TableRows,
+    wanted: &[u64],
+    numbers: &mut [f32],
+) -> crate::error::Result<()> {
+    let read = |buffer: &mut Vec<u8>, (&row, out): (&u64, &mut [f32])| rows.read(row, buffer, out);
+    let (width, mut buffer, mut done) = (rows.width(), Vec::new(), 0);
+    for row in wanted.iter().zip(numbers.chunks_mut(width)).take(ALONE) {
+        let start = Instant::now();
+        read(&mut buffer, row)?;
+        done += 1;
+        if start.elapsed() > CACHED {
+            break;
+        }
+    }
+    if done == wanted.len() {
+        return Ok(());
+    }
+    let rest = wanted[done..].par_iter().zip(numbers[done * width..].par_chunks_mut(width));
+    threads.install(|| rest.try_for_each_init(Vec::new, read))
 }
 
 impl Drop for Gatherer {

@@ -57,18 +57,17 @@ class Race:
     def rate(self, engine: Laneway | Llama) -> float:
         return engine.read(self.size) if self.work == "Read" else engine.decode(self.size)
 
-    def run(
-        self,
-        ours: Laneway,
-        theirs: Llama,
-        limit: "Callable[[Floor, Race], float]",
-        avx2: bool = False,
-    ) -> None:
+    def limit(self, floor: Floor, file: Path, experts: list[float]) -> float:
+        if self.work == "Read":
+            return floor.read(self.size, quantised=self.weights != "bf16")
+        return floor.decode(self.size, experts[self.size], file, quantised=self.weights != "bf16")
+
+    def run(self, ours: Laneway, theirs: Llama, experts: list[float], avx2: bool) -> None:
         """A shared machine's speed drifts, so the limit is the higher of two measurements."""
         before = Floor.measure(ours.threads, avx2)
         self.ours.append(self.rate(ours))
         after = Floor.measure(ours.threads, avx2)
-        self.limits.append(max(limit(it, self) for it in (before, after)))
+        self.limits.append(max(self.limit(it, theirs.gguf, experts) for it in (before, after)))
         self.theirs.append(self.rate(theirs))
 
 
@@ -176,16 +175,10 @@ def main() -> int:
         ours = Laneway(args.laneway, model, args.threads, options)
         pairs[weights] = ours, Llama(args.peer / "build/bin", file, args.threads)
 
-    def limit(floor: Floor, race: Race) -> float:
-        quantised = race.weights != "bf16"
-        if race.work == "Read":
-            return floor.read(race.size, quantised)
-        return floor.decode(race.size, experts[race.size], pairs[race.weights][1].gguf, quantised)
-
     stalls, health = [], []
     for _ in range(args.rounds):
         for race in table:
-            race.run(*pairs[race.weights], limit, args.avx2)
+            race.run(*pairs[race.weights], experts, args.avx2)
         if not args.avx2:
             with host.serving(pairs["bf16"][0].command("serve")) as port:
                 stalls.append(Stall.measure(port))

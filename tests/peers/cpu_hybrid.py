@@ -9,15 +9,16 @@ are written to FOLDER, which takes numpy. The exit status is 1 if a target is mi
 """
 
 import argparse
+import json
 import sys
 from pathlib import Path
 
 from cpu import Race, count, parser_for, print_races
-from engines import Laneway, Llama, run
+from engines import DECODE_CONTEXT, DECODE_TOKENS, TEMPERATURE, Laneway, Llama, flags, run
 from floors import Floor
 
 TARGET = 1.2
-WORK = [("Read", 512), ("Read", 4096), ("Decode", 1), ("Decode", 16)]
+READS, STREAMS = (512, 4096), (1, 16)
 WRITER = Path(__file__).parents[1] / "gpu/random_gguf.py"
 
 # One period is three delta nets and one attention layer. These count the weights that a token uses.
@@ -45,6 +46,21 @@ def limit(floor: Floor, race: Race, periods: int) -> float:
     return race.size / max(read / floor.bandwidth, race.size * (weights + HEAD) / products)
 
 
+def our_rates(ours: Laneway) -> list[float]:
+    """Times the reads and then the decodes in one run, because loading takes longer than they do."""
+    options = {
+        "--repeat": 1,
+        "--parts": "read,decode",
+        "--read-tokens": ",".join(map(str, READS)),
+        "--decode-streams": ",".join(map(str, STREAMS)),
+        "--decode-context": DECODE_CONTEXT,
+        "--decode-tokens": DECODE_TOKENS,
+        "--temperature": TEMPERATURE,
+    }
+    parts = json.loads(run([*ours.command("bench"), "--json", *flags(options)]))
+    return [float(it["tokens_per_second"]) for it in parts["read"] + parts["decode"]]
+
+
 def arguments() -> argparse.Namespace:
     parser = parser_for(__doc__)
     parser.add_argument("--periods", type=count, default=1, help="of four layers each")
@@ -63,9 +79,16 @@ def main() -> int:
             run([sys.executable, WRITER, "Qwen3.5-35B-A3B", file, *sizes])
         ours = Laneway(args.laneway, str(file), args.threads)
         theirs = Llama(args.peer / "build/bin", file, args.threads)
-        races = [Race(weights, *work, TARGET) for work in WORK]
-        for race in races * args.rounds:
-            race.run(ours, theirs, lambda floor, race: limit(floor, race, args.periods))
+        races = [Race(weights, "Read", tokens, TARGET) for tokens in READS]
+        races += [Race(weights, "Decode", streams, TARGET) for streams in STREAMS]
+        for _ in range(args.rounds):
+            before = Floor.measure(args.threads, avx2=False)
+            rates = our_rates(ours)
+            after = Floor.measure(args.threads, avx2=False)
+            for race, rate in zip(races, rates, strict=True):
+                race.ours.append(rate)
+                race.limits.append(max(limit(it, race, args.periods) for it in (before, after)))
+                race.theirs.append(race.rate(theirs))
         table += races
 
     print(f"On {args.threads} threads: the median and range of {args.rounds} rounds.\n")

@@ -74,7 +74,7 @@ impl Ahead {
     }
 }
 
-type MultiplyCoded = unsafe fn(&[&[Chunk]], Coded<'_>, &mut [[f32; STRIP]]);
+type MultiplyCoded = unsafe fn(&[&[Chunk]], Coded<'_>, *const u8, &mut [[f32; STRIP]]);
 type Weigh = unsafe fn(&mut Softmax, &mut [f32; STRIP], usize, f32, &mut [f32]);
 
 /// One instruction set's kernels. [`Kernels::of`] makes a value only if the processor can run them.
@@ -108,10 +108,15 @@ macro_rules! compile {
             unsafe { tile::multiply::<$simd>(tile) }
         }
         $(#[$features])?
-        unsafe fn multiply_coded(rows: &[&[Chunk]], strip: Coded<'_>, sums: &mut [[f32; STRIP]]) {
+        unsafe fn multiply_coded(
+            rows: &[&[Chunk]],
+            strip: Coded<'_>,
+            next: *const u8,
+            sums: &mut [[f32; STRIP]],
+        ) {
             // SAFETY: the caller guarantees that the rows and sums fit the strip, and that the
             // processor has this instruction set.
-            unsafe { coded::product::multiply::<$simd>(rows, strip, sums) }
+            unsafe { coded::product::multiply::<$simd>(rows, strip, next, sums) }
         }
         $(#[$features])?
         fn round(words: &[f32], chunks: &mut [Chunk]) {

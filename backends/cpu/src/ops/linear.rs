@@ -118,7 +118,9 @@ impl Machine {
         sink: impl FnMut(usize, &mut [f32; STRIP]),
     ) {
         match strips {
-            [Strip::Coded(strip), _] => self.sweep_coded(&x.chunks, items, source, strip, sink),
+            [Strip::Coded(strip), Strip::Coded(next)] | [Strip::Coded(strip @ next), _] => {
+                self.sweep_coded(&x.chunks, items, source, [strip, next], sink);
+            }
             [Strip::Bf16(strip), Strip::Bf16(next)] | [Strip::Bf16(strip @ next), _] => {
                 self.sweep_bf16(x.grid, items, source, [strip, next], sink);
             }
@@ -130,17 +132,17 @@ impl Machine {
         x: &[Chunk],
         items: Range<usize>,
         source: impl Fn(usize) -> usize,
-        strip: Coded<'_>,
+        strips: [Coded<'_>; 2],
         mut sink: impl FnMut(usize, &mut [f32; STRIP]),
     ) {
-        let each = strip.inputs / CHUNK;
+        let each = strips[0].inputs / CHUNK;
         let mut rows: [&[Chunk]; BATCH] = [&[]; BATCH];
         let mut batch_sums = BatchSums::EMPTY;
         for batch in tiles(items, BATCH) {
             for (row, item) in rows.iter_mut().zip(batch.clone()) {
                 *row = &x[source(item) * each..][..each];
             }
-            let sums = self.kernels.multiply_coded(&rows[..batch.len()], strip, &mut batch_sums);
+            let sums = self.kernels.multiply_coded(&rows[..batch.len()], strips, &mut batch_sums);
             batch.zip(sums).for_each(|(item, sums)| sink(item, sums));
         }
     }

@@ -104,11 +104,12 @@ impl Kernels {
         unsafe { (self.round)(words, chunks) }
     }
 
-    /// Multiplies up to [`BATCH`] `rows` by `strip`, and returns their sums.
+    /// Multiplies up to [`BATCH`] `rows` by `strip`, and returns their sums. Meanwhile it prefetches
+    /// the `next` strip.
     pub fn multiply_coded<'a>(
         &self,
         rows: &[&[Chunk]],
-        strip: Coded<'_>,
+        [strip, next]: [Coded<'_>; 2],
         BatchSums(memory): &'a mut BatchSums,
     ) -> &'a mut [[f32; STRIP]] {
         assert!(rows.iter().all(|row| row.len() * CHUNK == strip.inputs));
@@ -118,7 +119,7 @@ impl Kernels {
         let sums = unsafe { memory.assume_init_mut() };
         // SAFETY: there are sums for each row, the rows' length was just checked, and `Kernels::of`
         // checked that the processor has the instruction set.
-        unsafe { (self.multiply_coded)(rows, strip, sums) };
+        unsafe { (self.multiply_coded)(rows, strip, next.bytes.as_ptr(), sums) };
         sums
     }
 }

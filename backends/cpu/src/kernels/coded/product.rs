@@ -9,13 +9,16 @@ use std::mem::MaybeUninit;
 
 use laneway_device::quantised::LONGEST_BLOCK;
 
-use super::unpack::{Integers, Scales, Sink, unpack};
+use super::unpack::{Integers, Lookahead, Scales, Sink, unpack};
 use super::{CHUNK, Chunk, Coded, Extent, PAIRS, Panel};
 use crate::kernels::{LANES, PANELS, STRIP, tiles};
 
 /// How many chunks of `CHUNK` inputs a [`Segment`] holds: enough for whole quantised blocks of any
 /// dtype, and few enough for the first-level cache.
 const SEGMENT: usize = LONGEST_BLOCK / CHUNK;
+
+/// How many bytes ahead the weights are prefetched for a single row. On Zen 5, 2,048 is a tenth slower.
+const SINGLE_ROW_AHEAD: usize = 6144;
 
 /// The unpacked weights of one panel (`LANES` outputs of a matrix), for up to `SEGMENT` consecutive
 /// `Chunk`s of inputs.
@@ -80,7 +83,8 @@ unsafe fn add_scaled<S: Integers>(
     S::times_plus(S::splat(inputs.sums[extent as usize]), scales.offset, sums)
 }
 
-/// Adds the product of each of `rows` and `strip` to its `sums`, which start as zeros.
+/// Adds the product of each of `rows` and `strip` to its `sums`, which start as zeros. Meanwhile it
+/// prefetches the strip that starts at `next`.
 ///
 /// # Safety
 ///
@@ -90,18 +94,23 @@ unsafe fn add_scaled<S: Integers>(
 pub unsafe fn multiply<S: Integers>(
     rows: &[&[Chunk]],
     strip: Coded<'_>,
+    next: *const u8,
     sums: &mut [[f32; STRIP]],
 ) {
     let (panels, start) = (strip.panels(), sums.as_mut_ptr().cast::<f32>());
-    let mut done = 0;
+    // Several rows unpack their weights in short bursts, which would wait for any prefetch that was made in
+    // the same burst. So they prefetch a whole strip ahead.
+    let (length, end) = (strip.bytes.len(), strip.bytes.as_ptr_range().end);
+    let distance = if rows.len() == 1 { SINGLE_ROW_AHEAD.min(length) } else { length };
+    let (lookahead, mut done) = (Lookahead { distance, end, next }, 0);
     while done < PANELS {
         let sums = start.add(done * LANES);
         done += match (rows, &panels[done..]) {
-            (&[row], &[panel, ..]) => one_row::<S>(row, panel, sums),
+            (&[row], &[panel, ..]) => one_row::<S>(row, panel, lookahead, sums),
             (_, &[left, right, ..]) if S::TWO_PANELS && left.0.is_split() == right.0.is_split() => {
-                several_rows::<S, 2>(rows, [left, right], sums)
+                several_rows::<S, 2>(rows, [left, right], lookahead, sums)
             }
-            (_, rest) => several_rows::<S, 1>(rows, [rest[0]], sums),
+            (_, rest) => several_rows::<S, 1>(rows, [rest[0]], lookahead, sums),
         };
     }
     for (row, sums) in rows.iter().zip(sums) {
@@ -116,10 +125,11 @@ pub unsafe fn multiply<S: Integers>(
 unsafe fn one_row<S: Integers>(
     row: &[Chunk],
     (format, blocks): Panel<'_>,
+    lookahead: Lookahead,
     sums: *mut f32,
 ) -> usize {
     let mut single = SingleRow::<S> { row, totals: S::zeros(), sums: S::splat(0.0) };
-    unpack(format, blocks, &mut single);
+    unpack(format, blocks, lookahead, &mut single);
     S::store(sums, single.sums);
     1
 }
@@ -130,6 +140,7 @@ unsafe fn one_row<S: Integers>(
 unsafe fn several_rows<S: Integers, const WIDTH: usize>(
     rows: &[&[Chunk]],
     panels: [Panel<'_>; WIDTH],
+    lookahead: Lookahead,
     sums: *mut f32,
 ) -> usize {
     let mut segments = [const { Segment::<S>::EMPTY }; WIDTH];
@@ -138,7 +149,7 @@ unsafe fn several_rows<S: Integers, const WIDTH: usize>(
         let chunks = SEGMENT.min(length - first);
         for (segment, (format, blocks)) in segments.iter_mut().zip(panels) {
             let [start, end] = [first, first + chunks].map(|at| format.panel_bytes(at * CHUNK));
-            unpack(format, &blocks[start..end], segment);
+            unpack(format, &blocks[start..end], lookahead, segment);
         }
         for tile in tiles(0..rows.len(), S::TALLEST) {
             let sums = sums.add(tile.start * STRIP);

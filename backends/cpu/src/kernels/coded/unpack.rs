@@ -9,8 +9,22 @@ use super::{CHUNK, Extent};
 use crate::kernels::tile::Simd;
 use crate::kernels::{LANES, TILE, prefetch};
 
-/// How many bytes ahead [`unpack`] prefetches.
-const AHEAD: usize = 2048;
+/// Says what [`unpack`] prefetches: the bytes that lie `distance` ahead of those that it reads, as if the
+/// strip at `next` came straight after the current one, which ends at `end`.
+#[derive(Clone, Copy)]
+pub struct Lookahead {
+    pub distance: usize,
+    pub end: *const u8,
+    pub next: *const u8,
+}
+
+impl Lookahead {
+    #[inline(always)]
+    fn of(self, address: *const u8) -> *const u8 {
+        let ahead = address.wrapping_add(self.distance);
+        ahead.addr().checked_sub(self.end.addr()).map_or(ahead, |past| self.next.wrapping_add(past))
+    }
+}
 
 /// The vector operations that the integer matmul needs from an instruction set. In this trait, a
 /// lane is a vector lane.
@@ -97,15 +111,20 @@ pub(super) trait Sink<S: Integers> {
 /// The processor must support the instruction set `S`, and `sink` must have room for every chunk in
 /// `blocks`.
 #[inline(always)]
-pub(super) unsafe fn unpack<S: Integers>(format: &Format, blocks: &[u8], sink: &mut impl Sink<S>) {
+pub(super) unsafe fn unpack<S: Integers>(
+    format: &Format,
+    blocks: &[u8],
+    lookahead: Lookahead,
+    sink: &mut impl Sink<S>,
+) {
     match (format.coding.bits, format.table) {
-        (4, Some(_)) => unpack_as::<S, 4, true>(format, blocks, sink),
-        (2, _) => unpack_as::<S, 2, false>(format, blocks, sink),
-        (3, _) => unpack_as::<S, 3, false>(format, blocks, sink),
-        (4, _) => unpack_as::<S, 4, false>(format, blocks, sink),
-        (5, _) => unpack_as::<S, 5, false>(format, blocks, sink),
-        (6, _) => unpack_as::<S, 6, false>(format, blocks, sink),
-        (8, _) => unpack_as::<S, 8, false>(format, blocks, sink),
+        (4, Some(_)) => unpack_as::<S, 4, true>(format, blocks, lookahead, sink),
+        (2, _) => unpack_as::<S, 2, false>(format, blocks, lookahead, sink),
+        (3, _) => unpack_as::<S, 3, false>(format, blocks, lookahead, sink),
+        (4, _) => unpack_as::<S, 4, false>(format, blocks, lookahead, sink),
+        (5, _) => unpack_as::<S, 5, false>(format, blocks, lookahead, sink),
+        (6, _) => unpack_as::<S, 6, false>(format, blocks, lookahead, sink),
+        (8, _) => unpack_as::<S, 8, false>(format, blocks, lookahead, sink),
         (bits, _) => unreachable!("no dtype has codes of {bits} bits"),
     }
 }
@@ -114,6 +133,7 @@ pub(super) unsafe fn unpack<S: Integers>(format: &Format, blocks: &[u8], sink: &
 unsafe fn unpack_as<S: Integers, const BITS: usize, const TABLE: bool>(
     format: &Format,
     blocks: &[u8],
+    lookahead: Lookahead,
     sink: &mut impl Sink<S>,
 ) {
     let (table, chunks) = (format.table.unwrap_or_default(), format.coding.block / CHUNK);
@@ -121,16 +141,17 @@ unsafe fn unpack_as<S: Integers, const BITS: usize, const TABLE: bool>(
     let mut chunk = 0_usize;
     for block in blocks.chunks_exact(format.block_bytes) {
         let (block, mut group) = (block.as_ptr(), 0_usize);
-        let mut head = 0;
+        let (ahead, mut head) = (lookahead.of(block), 0);
         while head < format.codes_at {
-            prefetch(block.wrapping_add(AHEAD).wrapping_add(head));
+            prefetch(ahead.wrapping_add(head));
             head += LINE;
         }
         let whole = block_scales::<S>(format, block);
         let mut codes = block.add(format.codes_at);
+        let apart = ahead.addr().wrapping_sub(block.addr());
         for _ in 0..chunks {
             for line in 0..BITS {
-                prefetch(codes.wrapping_add(AHEAD + line * LINE));
+                prefetch(codes.wrapping_add(apart).wrapping_add(line * LINE));
             }
             half::<S, BITS, 0>(codes, table, chunk, sink);
             if split {

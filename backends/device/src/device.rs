@@ -94,6 +94,11 @@ pub trait Device: Sized + Send + Sync + 'static {
         Pages::MAX
     }
 
+    /// The most recurrent states that a cache for `program` can have, for the same reason.
+    fn most_states(&self, _program: &Program) -> u32 {
+        u32::MAX
+    }
+
     /// The most rows that a step of `program` can have, if the driver limits an allocation's size.
     fn most_rows(&self, _program: &Program) -> Rows {
         Rows::MAX

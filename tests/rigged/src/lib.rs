@@ -223,6 +223,7 @@ impl<D: Device> Device for Rigged<D> {
     forward! { self: &Self => self.inner;
         rounds(dtype: Dtype) -> bool;
         most_pages(shape: KvShape) -> Pages;
+        most_states(program: &Program) -> u32;
         most_rows(program: &Program) -> Rows;
         counts() -> Counts;
         allocations() -> u64;

@@ -77,6 +77,12 @@ impl Device for Sycl {
         Cache::most_pages(&self.context, shape)
     }
 
+    fn most_states(&self, program: &Program) -> u32 {
+        (self.context.largest() / (4 * program.state_numbers()).max(1))
+            .try_into()
+            .unwrap_or(u32::MAX)
+    }
+
     fn most_rows(&self, program: &Program) -> Rows {
         Rows::of(self.context.largest() / largest_row(program))
     }

@@ -5,6 +5,8 @@ use laneway_device::groups::{ExpertMatmul, Slack};
 use laneway_device::{Bytes, Device, Rows, Tokens};
 use laneway_models::{Checkpoint, Limits, Model};
 use laneway_suite::cases::CASES;
+use laneway_suite::hybrids::{ALLOWED, HYBRIDS};
+use laneway_suite::sighted::SIGHTED;
 use laneway_suite::{pictures, tiny};
 use laneway_sycl::Sycl;
 
@@ -96,9 +98,38 @@ fn a_hybrid_mixture_with_heads_of_256_agrees() {
 }
 
 #[test]
-fn residual_streams_are_refused_by_name() {
-    let error = Model::load(open(), &tiny::checkpoint(&tiny::qwen4_exp(), 1), |_| {}).unwrap_err();
-    assert!(error.to_string().contains("no kernel for the operation `spread`"), "{error}");
+fn hybrid_models_agree_with_transformers_or_are_refused_by_name() {
+    for (name, case) in &*HYBRIDS {
+        let folder = tempfile::tempdir().unwrap();
+        case.save(folder.path());
+        let loaded = Model::load(open(), &Checkpoint::open(&folder).unwrap(), drop);
+        if name.starts_with("qwen4_exp") {
+            let error = loaded.unwrap_err().to_string();
+            assert!(error.contains("no kernel for the operation `spread`"), "{error}");
+        } else {
+            let model = loaded.unwrap();
+            let errors = [case.read_error(&model), case.decode_error(&model)];
+            println!("{name}: {errors:.2?} times the error of bf16");
+            assert!(errors.iter().all(|&error| error <= ALLOWED), "{name} is off by {errors:?}");
+        }
+    }
+}
+
+#[test]
+fn a_hybrid_mixture_sees_pictures_as_transformers_does() {
+    let case = &SIGHTED["qwen3_5_moe"];
+    let errors = case.errors(&case.see(&Model::load(open(), &case.checkpoint(), drop).unwrap()));
+    assert!(errors.iter().all(|&error| error <= ALLOWED), "{errors:?}");
+}
+
+#[test]
+fn the_states_keep_within_the_largest_allocation() {
+    let (checkpoint, largest) = (tiny::checkpoint(&tiny::qwen3_5_moe(), 1), Bytes(1 << 20));
+    let model = Model::load(open().largest_allocation(largest), &checkpoint, drop).unwrap();
+    let backend = model.backend(Limits::default()).unwrap();
+    // Each of three delta nets has four matrices of 32 × 32, and three rows of 256 channels.
+    let state = 4 * 3 * (4 * 32 * 32 + 3 * 256);
+    assert_eq!(u64::from(backend.memory()[0].states), largest.0 / state);
 }
 
 /// A checkpoint with twenty experts. The gate and up matrices of sixteen of them fill [`LARGEST`],

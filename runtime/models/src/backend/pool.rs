@@ -100,7 +100,7 @@ impl<'a> Sizer<'a> {
                 let error = ModelError::SnapshotMemory { given, most, device: stage.info().name };
                 ModelError::on_stage(index, placement.layers.clone(), self.stages.len())(error)
             })?;
-            recurrence.states = recurrence.states.min(states);
+            recurrence.states = recurrence.states.min(states).min(stage.most_states().max(1));
         }
         capabilities.recurrence = Some(recurrence);
         Ok(recurrence.states)

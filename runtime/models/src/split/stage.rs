@@ -53,6 +53,9 @@ pub(crate) trait LoadedStage: Send + Sync {
     /// The largest KV pool that the device's driver can allocate, however much memory is free.
     fn most_pages(&self) -> Pages;
 
+    /// The most recurrent states that the device's driver can allocate.
+    fn most_states(&self) -> u32;
+
     /// The tallest step whose buffers the device's driver can allocate.
     fn most_rows(&self) -> Rows;
 
@@ -77,6 +80,10 @@ impl<D: Device> LoadedStage for Model<D> {
 
     fn most_pages(&self) -> Pages {
         self.placement().program().kv().map_or(Pages::MAX, |kv| self.device().most_pages(kv))
+    }
+
+    fn most_states(&self) -> u32 {
+        self.device().most_states(self.placement().program())
     }
 
     fn most_rows(&self) -> Rows {

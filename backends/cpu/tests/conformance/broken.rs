@@ -39,6 +39,10 @@ enum Flaw {
     Refuses(&'static str),
 }
 
+/// The operations that only hybrid models use.
+const HYBRID: &str = "gate_each silu round add cache_index convolve delta_rule gated_norm spread \
+                      norm_streams mix_streams inject_streams gate_ngrams bare_logits";
+
 /// Plants a flaw in a device's calls, and keeps the state that the flaw needs. Both queues share
 /// it.
 struct Saboteur {
@@ -87,19 +91,17 @@ impl Saboteur {
     }
 
     fn prepare(&self, program: &Program) -> Result<()> {
-        // To keep the test quick, the device refuses all but one set of heads, and the wide hybrid shapes. The flaw in Q4_K also
+        // To keep the test quick, the device refuses all but one small shape. The flaw in Q4_K also
         // needs the shape of the quantised check, which is the only one of width 512.
         let is_quantised =
             matches!(self.flaw, Flaw::Q4KReadAsIq4Nl) && program.head() == Some((83, 512));
         let other_heads = program.heads().is_some_and(|it| it != conformance::shapes()[1].heads);
-        let is_wide = |op: &Op| match *op {
-            Op::Convolve { out: x, .. }
-            | Op::DeltaRule { qkv: x, .. }
-            | Op::GatedNorm { x, .. } => program.widths()[x] > 250,
-            _ => false,
-        };
-        if other_heads && !is_quantised || program.all_ops().iter().any(is_wide) {
+        if other_heads && !is_quantised {
             return Err(DeviceError::Unsupported("another shape".into()));
+        }
+        // Likewise, only the flaws that are meant for the hybrid checks get those checks.
+        if !matches!(self.flaw, Flaw::Skips(_) | Flaw::Changes(_) | Flaw::StartsFrom(_)) {
+            program.require(|op| !HYBRID.split(' ').any(|name| name == op.name()))?;
         }
         program.require(|op| !matches!(self.flaw, Flaw::Refuses(name) if name == op.name()))
     }
@@ -118,8 +120,7 @@ impl Saboteur {
                 *it = Tokens(256);
             }
             (Flaw::AlwaysRenormalises, Op::Route { renormalise, .. }) => *renormalise = true,
-            // Only the plain decoder has this scale. The hybrid ones have flaws of their own.
-            (Flaw::RowsDependOnHeight, Op::MatmulAdd { scale: scale @ 0.7, .. }) if rows == 1 => {
+            (Flaw::RowsDependOnHeight, Op::MatmulAdd { scale, .. }) if rows == 1 => {
                 *scale = scale.next_up();
             }
             (Flaw::LanesShareState, Op::Norm { .. }) => self.normed_rows.store(rows, SeqCst),
@@ -282,7 +283,7 @@ fn each_hybrid_check_fails_for_its_flaws() {
         ),
     ];
     for (name, flaws) in checks {
-        assert!(!fails(Flaw::None, name), "{name}");
+        assert!(!fails(Flaw::Changes(|_, _| {}), name), "{name}");
         for (number, &flaw) in flaws.iter().enumerate() {
             assert!(fails(flaw, name), "{name} passed with its flaw {number}");
         }

@@ -25,7 +25,7 @@ fn every_instruction_set_conforms_on_every_shape() {
 /// A report passes a check that ran on any shape, and the CPU may refuse none.
 #[test]
 fn no_hybrid_shape_is_refused() {
-    let mut cpu = cpu(Isa::available()[0], 3);
+    let mut cpu = cpu(Isa::available()[0], 1);
     for shape in conformance::hybrid_shapes() {
         assert_eq!(conformance::hybrid(&mut cpu, &shape, |_| true), [], "{shape:?}");
     }

@@ -9,7 +9,7 @@ use laneway_core::{Lane, Rows, positions};
 use crate::host_split::{HostSplit, Shares};
 use crate::residency::Expert;
 use crate::ring::Ring;
-use crate::staging::StagingArea;
+use crate::staging::{StagingArea, UPLOADS_AHEAD};
 use crate::{CacheState, Layout, Move, Placed, Schedule, StageStep};
 
 /// The planner of one lane of a stage.
@@ -157,10 +157,11 @@ impl Planner {
                 self.ring.run_layer(layer, &mut moves);
             }
             (Schedule::ByLayers, Some(staging)) => {
-                let window = staging.stage(cache, layer, &mut moves).to_vec();
+                let window = staging.stage(cache, layer, usize::MAX, &mut moves).to_vec();
                 moves.push(Move::Run { layer, window });
                 if self.layout.layers().contains(&(layer + 1)) {
-                    staging.stage(cache, layer + 1, &mut moves);
+                    let most = if self.kept.contains(&layer) { UPLOADS_AHEAD } else { usize::MAX };
+                    staging.stage(cache, layer + 1, most, &mut moves);
                 }
             }
             _ if cache.holds_layer(self.lane, layer) => {

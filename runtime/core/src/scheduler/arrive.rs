@@ -16,7 +16,12 @@ impl Scheduler {
             self.fail(id, Failure::TimedOut(timeout));
         }
         while let Some(id) = self.queue.due_review(now) {
-            self.may_start(id);
+            // A stalled stream waits for its caller, and is asked about again once that reads on.
+            if self.view.jobs[id].stalled {
+                self.queue.set_review(&mut self.view.jobs[id], None);
+            } else {
+                self.may_start(id);
+            }
         }
         while self.view.memory.next_pin_expiry().is_some_and(|time| time <= now) {
             self.unpin();

@@ -109,6 +109,17 @@ fn the_earliest_review_reaches_a_request_anywhere_in_the_queue() {
 }
 
 #[test]
+fn a_stalled_stream_is_not_reviewed_for_ever() {
+    let restless = admit(|view, _| Some(Admit::start().review_at(view.now() + ms(50))));
+    let mut rig = Rig::new(device(64).slots(1), restless.and(urgent_may(Displace::Park)));
+    rig.submit([ask(1, 30)]).ticks(1).submit([ask(1, 1).priority(1)]).ticks(3);
+    rig.scheduler.set_stalled(RequestId(0), true);
+    rig.scheduler.advance(at(1000));
+    rig.decide();
+    assert_eq!(rig.wake, None);
+}
+
+#[test]
 fn a_request_that_has_run_cannot_be_refused() {
     let only_new = admit(|_, job| job.has_run.then(|| Admit::refuse("again")));
     let mut rig = Rig::new(device(64).slots(1), only_new.and(urgent_may(Displace::Park)));

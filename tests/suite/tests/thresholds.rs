@@ -110,6 +110,6 @@ fn a_rule_that_is_always_overruled_is_warned_of() {
 #[test]
 fn each_kind_of_decision_is_counted() {
     let text = "queue_limit(1)\nevict_by(read_tokens)\nretain(1s)\nhonor_yield\nreserve_uploads\nbatch_by(variant)";
-    let summary = check(text, 128).unwrap();
+    let summary = check(text, 256).unwrap();
     assert!(summary.changes.iter().all(|(_, count)| *count > 0), "{summary}");
 }

@@ -98,11 +98,6 @@ impl Program {
         self.declared.vectors[id.0]
     }
 
-    /// How many weights a vector has.
-    pub fn length(&self, vector: VectorId) -> usize {
-        self.declared.vectors[vector.0]
-    }
-
     /// The attention heads, if any operation works on heads.
     pub fn heads(&self) -> Option<Heads> {
         self.needs.heads

@@ -55,7 +55,7 @@ impl StagingArea {
             }
             StagedLayer { layer, experts, unsent }
         });
-        // The steps that share the uploads take equal parts.
+        // What is left needs some number of steps at `most` each, and this one takes an equal share.
         let left = staged.unsent.len();
         let sent = staged.unsent.drain(..left.div_ceil(left.div_ceil(most).max(1)));
         moves.extend(sent.map(|placed| Move::Upload { layer, placed }));

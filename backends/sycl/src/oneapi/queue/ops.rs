@@ -285,7 +285,8 @@ impl SyclQueue {
                     stream.run(|queue| kernels::gate_each(queue, gates, out))
                 }
                 Op::GatedNorm { x, gates, gate, gains, epsilon } => {
-                    let (x, gates, size) = (operand(x)?, columns(gates)?, program.length(gains));
+                    let (x, gates, size) =
+                        (operand(x)?, columns(gates)?, program.vector_size(gains));
                     let (silu, gains) = (gate == Gate::Silu, vector(gains)?);
                     stream.run(|it| kernels::gated_norm(it, x, gates, silu, gains, size, epsilon))
                 }
@@ -311,7 +312,8 @@ impl SyclQueue {
                 }
                 Op::RopeAndCache { qkv, heads, frequencies, axes, kv_layer } => {
                     let (step, qkv) = (paged(heads, kv_layer)?, operand(qkv)?.start);
-                    let (pairs, frequencies) = (program.length(frequencies), vector(frequencies)?);
+                    let (pairs, frequencies) =
+                        (program.vector_size(frequencies), vector(frequencies)?);
                     let coordinates =
                         axes.and(coordinates_at).map_or(ptr::null(), |at| table.add(at));
                     let (height, width) = axes.map_or((0, 0), |axes| (axes.height, axes.width));

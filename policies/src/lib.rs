@@ -60,7 +60,7 @@ pub type Formula = Box<dyn Fn(&View, &Job) -> f64 + Send>;
 
 /// Builds the preset with this name, or else the policy in the file at this path.
 pub fn load(name_or_path: &str) -> Result<Rules, LoadError> {
-    Source::open(name_or_path)?.build()
+    Registry::default().load(name_or_path)
 }
 
 /// Builds a policy from its text.

@@ -14,6 +14,11 @@ use super::{Argument, Arguments, LoadError, Mistake, Registry, Script, Source};
 use crate::{PRESETS, promises};
 
 impl Registry {
+    /// Builds the preset with this name, or else the policy in the file at this path.
+    pub fn load(&self, name_or_path: impl AsRef<Path>) -> Result<Rules, LoadError> {
+        self.build(&Source::open(name_or_path)?)
+    }
+
     /// Builds a policy from its text.
     pub fn build(&self, source: &Source) -> Result<Rules, LoadError> {
         let script = Script::parse(source)?;

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use anyhow::{Result, anyhow};
-use laneway::policies::Source;
+use laneway::policies::{Registry, Source};
 use laneway_testkit::{Check, CheckError};
 
 use crate::{bars, output};
@@ -26,11 +26,11 @@ pub struct Args {
     seed: u64,
 }
 
-pub fn run(args: Args) -> Result<()> {
+pub fn run(args: Args, registry: &Registry) -> Result<()> {
     let source = Source::open(&args.policy)?;
-    source.build()?;
+    registry.build(&source)?;
     let name = source.name();
-    let policy = || source.build().expect("the same text builds the same policy");
+    let policy = || registry.build(&source).expect("the same text builds the same policy");
     let bar = bars::counting("Checking", args.cases, "cases");
     let check = Check::new(policy).cases(args.cases).seed(args.seed);
     let outcome = check.adapt(|_| bar.inc(1)).run();

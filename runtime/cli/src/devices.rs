@@ -61,7 +61,10 @@ fn chosen(kinds: &[DeviceKind], wanted: Option<DeviceChoice>) -> Result<Vec<&Fou
     let kind = kinds.iter().filter(|kind| wanted.to_string().starts_with(kind.name));
     match kind.flat_map(|kind| &kind.faults).next() {
         Some(fault) => bail!("there is no {wanted} to test: {fault}"),
-        None => bail!("there is no {wanted} to test; `laneway devices` lists those that there are"),
+        None => bail!(
+            "there is no {wanted} to test; `{} devices` lists those that there are",
+            crate::program::name()
+        ),
     }
 }
 

@@ -4,6 +4,7 @@ use std::fs::File;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
+use laneway::policies::Registry;
 use laneway_testkit::trace::Recorder;
 
 use crate::backend::BackendArgs;
@@ -26,8 +27,8 @@ pub struct Args {
     backend: BackendArgs,
 }
 
-pub fn run(args: Args) -> Result<()> {
-    let traffic = args.traffic.open()?;
+pub fn run(args: Args, registry: &Registry) -> Result<()> {
+    let traffic = args.traffic.open(registry)?;
     if let Some(path) = &args.record {
         ensure!(args.traffic.policies.len() == 1, "--record takes one run, so give one --policy");
         args.traffic.check_output(path)?;

@@ -5,9 +5,10 @@ use std::io::{self, IsTerminal, Write};
 use anyhow::{Result, anyhow, ensure};
 use clap::builder::NonEmptyStringValueParser;
 use futures::{StreamExt, TryStreamExt, stream};
+use laneway::policies::Registry;
 use laneway::{
     Bytes, Delta, Engine, Finish, Message, Part, PictureFile, Refusal, Request, Role, TextError,
-    TokenId, Tokens, policies,
+    TokenId, Tokens,
 };
 use serde::Serialize;
 
@@ -85,13 +86,13 @@ impl Record {
     }
 }
 
-pub fn run(args: Args) -> Result<()> {
+pub fn run(args: Args, registry: &Registry) -> Result<()> {
     let prompt = if args.prompt == "-" { prompt::read(io::stdin())? } else { args.prompt.clone() };
     let pictures = args.pictures.read()?;
     // Check for an empty prompt here, because once the chat template wraps it the engine can't
     // tell.
     ensure!(!prompt.trim().is_empty() || !pictures.is_empty(), Refusal::EmptyPrompt);
-    let (policy, limits) = (policies::load(&args.policy)?, args.model.limits(1)?);
+    let (policy, limits) = (registry.load(&args.policy)?, args.model.limits(1)?);
     let model = args.model.load()?;
     let bytes = prompt.len() + args.system.as_ref().map_or(0, String::len);
     let chat = args.chat(pictures, &prompt);

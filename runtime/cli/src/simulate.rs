@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 
 use anyhow::Result;
+use laneway::policies::Registry;
 use laneway_testkit::sim::Profile;
 
 use crate::traffic::TrafficArgs;
@@ -22,9 +23,9 @@ pub struct Args {
     profile: PathBuf,
 }
 
-pub fn run(args: Args) -> Result<()> {
+pub fn run(args: Args, registry: &Registry) -> Result<()> {
     let profile = Profile::load(&args.profile)?;
     let name = args.profile.file_name().unwrap_or_default().display();
     let machine = format!("simulated on profile {name}");
-    args.traffic.open()?.compare(&machine, |replay| Ok(replay.simulate(&profile)?))
+    args.traffic.open(registry)?.compare(&machine, |replay| Ok(replay.simulate(&profile)?))
 }

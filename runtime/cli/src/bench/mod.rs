@@ -14,7 +14,8 @@ pub use args::Args;
 use args::{Benchmark, positive};
 use futures::FutureExt;
 use indicatif::ProgressBar;
-use laneway::{Engine, ModelBackend, Request, Rules, Sampling, Shutdown, Tokens, policies};
+use laneway::policies::Registry;
+use laneway::{Engine, ModelBackend, Request, Rules, Sampling, Shutdown, Tokens};
 use pictures::Subject;
 use report::{Decode, Read, Report};
 
@@ -24,16 +25,16 @@ use crate::{bars, warnings};
 /// The length of each stream's prompt in the stall part.
 const STREAM_PROMPT: u32 = 32;
 
-pub fn run(mut args: Args) -> Result<()> {
+pub fn run(mut args: Args, registry: &Registry) -> Result<()> {
     let (batches, contexts) = (args.sizes.decode_streams.len(), args.sizes.decode_context.len());
     ensure!(
         contexts == 1 || contexts == batches,
         "--decode-context has {contexts} lengths: give one, or one for each of --decode-streams"
     );
     args.drop_unwanted_sizes();
-    let policy = policies::load(&args.policy)?;
+    let policy = registry.load(&args.policy)?;
     let stall_policies =
-        args.sizes.stall_policies.iter().map(|name| Ok((name, policies::load(name)?)));
+        args.sizes.stall_policies.iter().map(|name| Ok((name, registry.load(name)?)));
     let stall_policies = stall_policies.collect::<Result<Vec<_>>>()?;
     let mut limits = args.model.limits(args.at_once())?;
     limits.job = args.job();
@@ -45,7 +46,7 @@ pub fn run(mut args: Args) -> Result<()> {
         args.check_sizes(engine)?;
         let (vocabulary, bar) = (engine.capabilities().vocabulary, bars::spinner("Warming up"));
         let random = fastrand::Rng::with_seed(args.seed);
-        let mut bench = Bench { subject: &subject, args: &args, vocabulary, random, bar };
+        let mut bench = Bench { subject: &subject, args: &args, registry, vocabulary, random, bar };
         bench.check_pictures(engine)?;
         bench.warm_up(engine).await?;
         for &tokens in &args.sizes.read_tokens {
@@ -93,6 +94,7 @@ fn with_engine<T>(
 struct Bench<'a> {
     subject: &'a Subject,
     args: &'a Args,
+    registry: &'a Registry,
     vocabulary: u32,
     random: fastrand::Rng,
     bar: ProgressBar,

@@ -96,7 +96,9 @@ impl Bench<'_> {
         let runs = (1..=self.args.repeat).map(|run| {
             self.announce(task, run);
             let backend = self.subject.weights().backend(limits)?;
-            with_engine(backend, policy.build()?, async |engine| once(self, engine).await)
+            with_engine(backend, self.registry.build(policy)?, async |engine| {
+                once(self, engine).await
+            })
         });
         runs.collect()
     }

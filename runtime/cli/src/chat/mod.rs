@@ -8,7 +8,8 @@ mod session;
 use std::path::PathBuf;
 
 use anyhow::{Result, anyhow};
-use laneway::{Bytes, Engine, Health, Message, TextError, Tokens, policies};
+use laneway::policies::Registry;
+use laneway::{Bytes, Engine, Health, Message, TextError, Tokens};
 
 use self::command::Command;
 use self::input::{Entry, Input};
@@ -47,9 +48,9 @@ pub struct Args {
     model: ChatModelArgs,
 }
 
-pub fn run(mut args: Args) -> Result<()> {
+pub fn run(mut args: Args, registry: &Registry) -> Result<()> {
     args.model.choose(args.named.take());
-    let (policy, limits) = (policies::load(&args.policy)?, args.model.limits(1)?);
+    let (policy, limits) = (registry.load(&args.policy)?, args.model.limits(1)?);
     let model = args.model.load()?;
     if let Err(TextError::NoTemplate) = model.tokenizer().encode_chat([Message::user("Hello.")]) {
         return Err(anyhow!("this model has no chat template: give it one with --chat-template"));

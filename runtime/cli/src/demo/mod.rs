@@ -6,7 +6,8 @@ use std::io::{self, Write};
 
 use anyhow::{Result, ensure};
 use laneway::backend::Lanes;
-use laneway::{Message, PictureFile, Request, Sampling, TextEngine, TextError, Tokens, policies};
+use laneway::policies::Registry;
+use laneway::{Message, PictureFile, Request, Sampling, TextEngine, TextError, Tokens};
 use screen::Screen;
 
 use crate::measure::{self, Prompt, ReadOrder, Stall};
@@ -37,18 +38,18 @@ pub struct Args {
     model: ModelArgs,
 }
 
-pub fn run(args: Args) -> Result<()> {
+pub fn run(args: Args, registry: &Registry) -> Result<()> {
     let pictures = args.pictures.read()?;
-    let mut rounds = vec![("blocking", policies::load("blocking")?)];
+    let mut rounds = vec![("blocking", registry.load("blocking")?)];
     if !pictures.is_empty() {
         rounds.push((measure::TEXT_ONLY, measure::text_only().build()?));
     }
-    rounds.push((&args.policy, policies::load(&args.policy)?));
+    rounds.push((&args.policy, registry.load(&args.policy)?));
     let limits = args.model.limits(TOPICS.len() as u32 + 1)?;
     let limits =
         limits.job(Stall::job(args.prompt_tokens.unwrap_or(GPU_PROMPT), TOPICS.len() as u32));
     let model = args.model.loader().load()?;
-    let (text, driver) = model.start(policies::load("blocking")?, limits)?;
+    let (text, driver) = model.start(registry.load("blocking")?, limits)?;
     let _warnings = warnings::at_end(text.engine());
     let prompt = long_prompt(&text, &pictures, args.prompt_tokens)?;
     let streams = TOPICS.iter().zip(1..).map(|(topic, seed)| story(&text, topic, seed));

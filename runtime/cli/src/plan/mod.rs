@@ -7,7 +7,8 @@ mod verdict;
 use std::io::{self, Write};
 
 use indicatif::HumanCount;
-use laneway::{Rows, Tokens, policies};
+use laneway::policies::Registry;
+use laneway::{Rows, Tokens};
 use serde_json::json;
 
 use dry_run::{Machine, Plan};
@@ -40,8 +41,8 @@ pub struct Args {
     json: bool,
 }
 
-pub fn run(args: Args) -> anyhow::Result<()> {
-    let policy = policies::load(&args.policy)?;
+pub fn run(args: Args, registry: &Registry) -> anyhow::Result<()> {
+    let policy = registry.load(&args.policy)?;
     let machine = Machine { lendable: args.lendable_tokens.map(Rows), is_hybrid: args.hybrid };
     let Plan { runs, snapshots } = dry_run::read(policy, Tokens(args.tokens), machine)?;
     let mut out = io::stdout().lock();

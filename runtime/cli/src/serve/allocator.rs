@@ -8,7 +8,7 @@
 #[cfg(all(target_os = "linux", target_env = "gnu"))]
 #[allow(unsafe_code, reason = "glibc has no other way to set this in a running process")]
 pub fn return_large_blocks() {
-    // SAFETY: `mallopt` takes two integers, and this is called before any other thread has started.
+    // SAFETY: `mallopt` takes two integers, and `main` is called before any other thread starts.
     unsafe { libc::mallopt(libc::M_MMAP_THRESHOLD, 128 << 10) };
 }
 

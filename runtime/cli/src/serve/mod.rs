@@ -16,8 +16,9 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use axum::http::{StatusCode, Uri};
 use axum::middleware::from_fn;
+use laneway::policies::Registry;
 use laneway::server::{ApiError, Metrics, Server};
-use laneway::{Builder, Bytes, Engine, Settings, policies};
+use laneway::{Builder, Bytes, Engine, Settings};
 use tokio::net::TcpSocket;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::watch;
@@ -83,15 +84,16 @@ pub struct Args {
     model: ChatModelArgs,
 }
 
-pub fn run(mut args: Args) -> Result<()> {
+pub fn run(mut args: Args, registry: &Registry) -> Result<()> {
     args.model.choose(args.named.take());
     allocator::return_large_blocks();
-    let (policy, access) = (policies::load(&args.policy)?, args.access.open()?);
+    let (policy, access) = (registry.load(&args.policy)?, args.access.open()?);
     let socket = bind(&args.host, args.port)
         .with_context(|| format!("can't listen on {}, port {}", args.host, args.port))?;
     let record_file = args.record.as_deref().map(recording::claim).transpose()?;
     let logs = tracing_subscriber::fmt().with_max_level(args.log).with_writer(|| Stderr);
-    logs.with_ansi(false).log_internal_errors(false).init();
+    // This fails only if a user's own `main` has set a subscriber, which then gets the log.
+    let _ = logs.with_ansi(false).log_internal_errors(false).try_init();
     // Two threads are enough for HTTP, and leave the other cores to the device.
     let runtime =
         tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build()?;
@@ -123,7 +125,7 @@ pub fn run(mut args: Args) -> Result<()> {
         let (device, it) = (model.weights().device_name(), engine.capabilities());
         bars::note(format_args!("{name} on {device}: {} slots, a pool of {}", it.slots, it.pool()));
         bars::note(format_args!("Listening on http://{}", listener.local_addr()?));
-        tokio::spawn(reload(hangups, args.policy, engine.clone(), access));
+        tokio::spawn(reload(hangups, args.policy, registry.clone(), engine.clone(), access));
         let (stays_open, closing) = watch::channel(());
         let http = tokio::spawn(connections.serve(listener, app, closing));
         let close = async {

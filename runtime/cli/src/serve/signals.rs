@@ -5,7 +5,8 @@ use std::io;
 use std::time::Duration;
 
 use anyhow::{Result, bail};
-use laneway::{Engine, Health, Shutdown, policies};
+use laneway::policies::Registry;
+use laneway::{Engine, Health, Shutdown};
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::time::{sleep, timeout};
 
@@ -17,9 +18,15 @@ const ABORT_GRACE: Duration = Duration::from_secs(2);
 
 /// Reloads `policy` and the keys on each SIGHUP. If one of them has an error, the other is still
 /// reloaded.
-pub async fn reload(mut hangups: Signal, policy: String, engine: Engine, access: Access) {
+pub async fn reload(
+    mut hangups: Signal,
+    policy: String,
+    registry: Registry,
+    engine: Engine,
+    access: Access,
+) {
     while hangups.recv().await.is_some() {
-        match policies::load(&policy) {
+        match registry.load(&policy) {
             Ok(rules) => {
                 engine.set_policy(rules);
                 bars::note(format_args!("Reloaded the policy {policy}"));

@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use clap::value_parser;
-use laneway::policies::Source;
+use laneway::policies::{Registry, Source};
 use laneway::{Event, View};
 use laneway_testkit::figures::Figures;
 use laneway_testkit::timeline::Timeline;
@@ -60,14 +60,15 @@ pub struct Traffic<'a> {
     args: &'a TrafficArgs,
     trace: Trace,
     policies: Vec<Source>,
+    registry: &'a Registry,
 }
 
 impl TrafficArgs {
     /// Loads the trace and the policies and checks the output paths, so that every mistake is
     /// reported before any run starts.
-    pub fn open(&self) -> Result<Traffic<'_>> {
+    pub fn open<'a>(&'a self, registry: &'a Registry) -> Result<Traffic<'a>> {
         let policies = self.policies.iter().map(Source::open).collect::<Result<Vec<_>, _>>()?;
-        policies.iter().try_for_each(|policy| policy.build().map(drop))?;
+        policies.iter().try_for_each(|policy| registry.build(policy).map(drop))?;
         self.timelines.iter().try_for_each(|timeline| self.check_output(&timeline.path))?;
         let trace = match &self.trace {
             Some(path) => {
@@ -77,7 +78,7 @@ impl TrafficArgs {
             None => generated::trace(self.generate.unwrap_or_default(), self.seed, &policies)?,
         };
         trace.notes().iter().for_each(|note| bars::note(format_args!("note: {note}")));
-        Ok(Traffic { args: self, trace, policies })
+        Ok(Traffic { args: self, trace, policies, registry })
     }
 
     /// Fails if `path` can't be written, or is one of the input files.
@@ -103,8 +104,11 @@ impl Traffic<'_> {
         let (args, mut columns, mut timelines) = (self.args, Vec::new(), Vec::new());
         let requests = self.trace.requests().len() as u64;
         for (policy, name) in self.policies.iter().zip(&args.policies) {
-            let mut replay =
-                self.trace.replay(policy.build()?).rate_scale(args.rate_scale).seed(args.seed);
+            let mut replay = self
+                .trace
+                .replay(self.registry.build(policy)?)
+                .rate_scale(args.rate_scale)
+                .seed(args.seed);
             replay = replay.share_cache(args.share_cache);
             if !args.timelines.is_empty() {
                 let timeline = Timeline::new(format!("{name}, {machine}"));

@@ -68,7 +68,7 @@ impl Bench<'_> {
         })?;
         let (cache, hits, stall) = self.with_cache(limits, async |bench, setup| {
             reads.push(bench.read_each(setup, "by layers", BY_LAYERS).await?);
-            setup.engine.set_policy(policies::load(&args.policy)?);
+            setup.engine.set_policy(bench.registry.load(&args.policy)?);
             let hits = bench.hits(setup).await?;
             Ok((setup.report(), hits, bench.stall(setup.engine, &args.policy, None).await?))
         })?;

@@ -35,6 +35,7 @@ mod output;
 mod perplexity;
 mod pictures;
 mod plan;
+mod profile;
 mod program;
 mod prompt;
 mod replay;
@@ -79,7 +80,7 @@ enum Command {
     Bench(bench::Args),
     /// Measure how well a model predicts a text, as llama-perplexity does
     Perplexity(perplexity::Args),
-    /// Print a preset policy, as a starting point for your own
+    /// Print a preset policy or a built-in profile, as a starting point for your own
     Show(show::Args),
     /// Show how a policy would cut a prompt into chunks, and which rules decided that
     Plan(plan::Args),

@@ -1,11 +1,9 @@
 //! `laneway simulate`: replays traffic through the real engine, on a simulated machine.
 
-use std::path::PathBuf;
-
 use anyhow::Result;
 use laneway::policies::Registry;
-use laneway_testkit::sim::Profile;
 
+use crate::profile::ProfileArg;
 use crate::traffic::TrafficArgs;
 
 #[derive(clap::Args)]
@@ -17,15 +15,13 @@ Examples:
 pub struct Args {
     #[command(flatten)]
     traffic: TrafficArgs,
-    /// The machine to simulate: default, streamed-experts, quarter-resident, two-cards, hybrid, or
-    /// a file written by `calibrate`
-    #[arg(long, value_name = "NAME|FILE", default_value = "default")]
-    profile: PathBuf,
+    #[command(flatten)]
+    profile: ProfileArg,
 }
 
 pub fn run(args: Args, registry: &Registry) -> Result<()> {
-    let profile = Profile::load(&args.profile)?;
-    let name = args.profile.file_name().unwrap_or_default().display();
-    let machine = format!("simulated on profile {name}");
-    args.traffic.open(registry)?.compare(&machine, |replay| Ok(replay.simulate(&profile)?))
+    let machine = args.profile.open()?;
+    args.traffic
+        .open(registry)?
+        .compare(&machine.heading, |replay| Ok(replay.simulate(&machine.profile)?))
 }

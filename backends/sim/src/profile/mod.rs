@@ -4,6 +4,7 @@ mod calibrate;
 mod check;
 mod costs;
 mod encoder;
+mod estimated;
 mod file;
 mod write;
 
@@ -75,10 +76,15 @@ impl Profile {
         BUILT_IN.into_iter().map(|(name, _)| name)
     }
 
+    /// The file of the built-in profile of this name, as it is written, with its comments.
+    pub fn source(name: &str) -> Option<&'static str> {
+        BUILT_IN.into_iter().find_map(|(its_name, text)| (its_name == name).then_some(text))
+    }
+
     /// The built-in profile of this name, or else the file at this path.
     pub fn load(name_or_path: impl AsRef<Path>) -> Result<Self, ProfileError> {
         let path = name_or_path.as_ref();
-        if let Some((_, text)) = BUILT_IN.iter().find(|(name, _)| path.as_os_str() == *name) {
+        if let Some(text) = path.to_str().and_then(Self::source) {
             return Self::parse(text);
         }
         let name = path.display().to_string();

@@ -1,0 +1,5 @@
+//! Profiles on the command line.
+
+mod flag;
+
+pub use self::flag::ProfileArg;

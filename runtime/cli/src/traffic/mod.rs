@@ -40,6 +40,9 @@ pub struct TrafficArgs {
     #[arg(long, value_name = "X", default_value_t = 1.0, value_parser = positive)]
     #[arg(allow_negative_numbers = true)]
     rate_scale: f64,
+    /// Keep the trace's times as they are written, even if they fall on a coarse tick
+    #[arg(long, conflicts_with = "generate")]
+    no_spread: bool,
     /// Let tenants reuse each other's cached prompts, as `serve --share-cache` does
     #[arg(long)]
     share_cache: bool,
@@ -73,7 +76,8 @@ impl TrafficArgs {
         let trace = match &self.trace {
             Some(path) => {
                 let _bar = bars::spinner(format!("Reading {}", path.display()));
-                Trace::open(path).with_context(|| format!("can't read {}", path.display()))?
+                let trace = Trace::reader().spread(!self.no_spread).open(path);
+                trace.with_context(|| format!("can't read {}", path.display()))?
             }
             None => generated::trace(self.generate.unwrap_or_default(), self.seed, &policies)?,
         };

@@ -22,14 +22,17 @@ mod keys;
 mod lines;
 mod notes;
 mod number;
+mod reader;
 mod recorder;
 mod replay;
+mod sender;
 mod table;
 mod text;
+mod ticks;
 mod times;
 
-use std::fs::File;
-use std::io::{self, Read};
+use std::io;
+use std::ops::{Bound, RangeBounds};
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
@@ -39,10 +42,9 @@ use laneway_core::{Request, Tokens};
 use self::entry::Entry;
 pub use self::generator::Generator;
 use self::notes::Notes;
+pub use self::reader::Reader;
 pub use self::recorder::Recorder;
 pub use self::replay::{Replay, ReplayError};
-
-const LARGEST_FILE: u64 = 2 << 30;
 
 /// The longest trace allowed. The engine's clock overflows after 584 years, and the last request
 /// needs time to finish.
@@ -98,41 +100,40 @@ pub enum TraceError {
 impl Trace {
     /// Reads and [parses](Self::parse) a file of up to 2 GiB.
     pub fn open(path: impl AsRef<Path>) -> Result<Self, TraceError> {
-        let (file, mut bytes) = (File::open(path)?, Vec::new());
-        // Limit the read too, because a pipe or a device reports no length.
-        if file.metadata()?.len() > LARGEST_FILE
-            || file.take(LARGEST_FILE + 1).read_to_end(&mut bytes)? as u64 > LARGEST_FILE
-        {
-            return Err(TraceError::File("it is larger than 2 GiB: replay a part of it".into()));
-        }
-        Self::parse(&bytes)
+        Self::reader().open(path)
     }
 
     /// Parses a trace in any [`Format`], which is detected from the content.
     ///
     /// No row is dropped silently: each becomes a request or causes an error. Rows may be in any
-    /// order.
+    /// order. Arrivals that fall on a coarse tick are [spread](Reader::spread) within it.
     pub fn parse(bytes: &[u8]) -> Result<Self, TraceError> {
-        let (text, mut notes) = (text::decode(bytes)?, Notes::default());
-        let mut trace = match table::Table::find(&text) {
-            Ok(table) => table.read(&mut notes)?,
-            Err(_) if lines::are_json(&text) => lines::read(&text, &mut notes)?,
-            Err(error) => return Err(error),
-        };
-        trace.entries.sort_by(Entry::order);
-        let Some(first) = trace.entries.first().map(|entry| entry.at) else {
-            return Err(TraceError::File("it has a header, but no requests".into()));
-        };
-        trace.entries.iter_mut().for_each(|entry| entry.at -= first);
-        if trace.span() > LONGEST_SPAN {
-            return Err(TraceError::File("its times span more than 100 years".into()));
-        }
-        trace.notes = notes.into_lines();
-        Ok(trace)
+        Self::reader().parse(bytes)
     }
 
     fn new(format: Format, entries: Vec<Entry>, block: Tokens) -> Self {
         Self { format, entries, block, notes: Vec::new() }
+    }
+
+    fn start_at_zero(&mut self) {
+        let first = self.entries.first().map_or(Duration::ZERO, |entry| entry.at);
+        self.entries.iter_mut().for_each(|entry| entry.at -= first);
+    }
+
+    /// The trace of the requests at these places in the order of [`requests`](Self::requests), with
+    /// times that start at zero. Places past the end are left out, so the slice may be empty.
+    #[must_use]
+    pub fn slice(&self, rows: impl RangeBounds<usize>) -> Self {
+        let start = match rows.start_bound() {
+            Bound::Included(&start) => start,
+            Bound::Excluded(start) => start.saturating_add(1),
+            Bound::Unbounded => 0,
+        };
+        let kept = (start..self.entries.len()).take_while(|row| rows.contains(row));
+        let entries = kept.map(|row| self.entries[row].clone()).collect();
+        let mut slice = Self { entries, notes: self.notes.clone(), ..*self };
+        slice.start_at_zero();
+        slice
     }
 
     /// The trace's format or origin.

@@ -1,28 +1,16 @@
-//! Replays a trace: submits each of its requests to an engine at the request's arrival time.
-//!
-//! A prompt is generated when its request arrives and dropped when the request ends, so a replay's
-//! memory depends on the length of the queue and not of the trace.
-
-use std::pin::pin;
-use std::time::Duration;
+//! Sets up a replay of a trace: builds the engine and its observers, and gathers the figures.
 
 use derive_setters::Setters;
-use fastrand::Rng;
 use futures::channel::oneshot;
-use futures::future::{pending, select};
-use futures::stream::FuturesUnordered;
-use futures::{FutureExt, StreamExt, join};
-use laneway_core::{Bytes, Ending, Event, Observer, Rules, Settings, Time, View, ZeroCapacity};
-use laneway_engine::{Backend, Clock, Engine, Error, Read, Report};
+use futures::join;
+use laneway_core::{Bytes, Event, Observer, Rules, Settings, Time, View, ZeroCapacity};
+use laneway_engine::{Backend, Engine};
 use laneway_sim::{Deadlock, Profile, Sim};
 
-use super::entry::Cancel;
+use super::sender::{LARGEST_BACKLOG, Sender};
 use super::{LONGEST_SPAN, Trace};
 use crate::Invariants;
 use crate::figures::{Figures, Meter, SHOWN};
-
-/// The most prompt tokens that unfinished requests may hold at once, which is 1 GiB of ids.
-const LARGEST_BACKLOG: u64 = 1 << 28;
 
 /// A builder for a replay of a [`Trace`].
 #[derive(derive_more::Debug, Setters)]
@@ -121,80 +109,12 @@ impl Replay<'_> {
         let builder = builder.settings(Settings::default().share_cache(share_cache));
         let (engine, driver) = builder.observer(forward).build()?;
 
-        let traffic = Traffic { trace, engine, clock: &*clock, meter: &meter };
+        let sender = Sender { trace, engine, clock: &*clock, meter: &meter, rate_scale, seed };
         let traffic = async {
             // Wait for the engine to finish starting, as a server would before it takes requests.
             let _: Result<(), _> = ready.await;
-            // Invert the seed, so that prompts don't repeat the random numbers that a `Generator`
-            // with the same seed used for its block ids.
-            traffic.send(rate_scale, Rng::with_seed(!seed)).await
+            sender.send().await
         };
         join!(traffic, driver).0.map(|it| Figures { report: Some(it), ..meter.figures() })
-    }
-}
-
-/// The callers' side of a replay.
-struct Traffic<'a> {
-    trace: &'a Trace,
-    engine: Engine,
-    clock: &'a dyn Clock,
-    meter: &'a Meter,
-}
-
-impl Traffic<'_> {
-    /// Submits each request when it is due, serves the earlier ones' callers meanwhile, and returns
-    /// the engine's report when all have ended.
-    async fn send(self, rate_scale: f64, mut rng: Rng) -> Result<Report, ReplayError> {
-        let (start, mut callers, mut backlog) = (self.clock.now(), FuturesUnordered::new(), 0);
-        for (index, entry) in self.trace.entries.iter().enumerate() {
-            let due = start + entry.at.div_f64(rate_scale);
-            while self.clock.now() < due {
-                let serve = async {
-                    while let Some(prompt) = callers.next().await {
-                        backlog -= prompt;
-                    }
-                    pending::<()>().await;
-                };
-                select(self.clock.sleep_until(due), pin!(serve)).await;
-            }
-            let request = entry.request(self.engine.capabilities(), self.trace.block, &mut rng);
-            match request.map_err(Error::Refused).and_then(|it| self.engine.submit(it)) {
-                Ok(read) => {
-                    let prompt = u64::from(entry.prompt.0);
-                    callers.push(self.call(read, entry.cancel).map(move |()| prompt));
-                    backlog += prompt;
-                }
-                Err(Error::Refused(refusal)) => self.meter.turned_away(&Ending::Refused(refusal)),
-                Err(_) => unreachable!("only a dropped driver fails a submission"),
-            }
-            if backlog > LARGEST_BACKLOG {
-                return Err(ReplayError::Backlog(index + 1));
-            }
-        }
-        callers.count().await;
-        Ok(self.engine.report())
-    }
-
-    /// Plays one caller: takes the request's tokens until it ends, or until `cancel` says to drop
-    /// it.
-    fn call(&self, read: Read, cancel: Option<Cancel>) -> impl Future<Output = ()> {
-        let (patience, wanted) = match cancel {
-            Some(Cancel::After(time)) => (time, usize::MAX),
-            Some(Cancel::AfterTokens(0)) => (Duration::ZERO, 0),
-            Some(Cancel::AfterTokens(tokens)) => (Duration::MAX, tokens as usize),
-            None => (Duration::MAX, usize::MAX),
-        };
-        let leaves = (patience < LONGEST_SPAN).then(|| self.clock.now() + patience);
-        async move {
-            let answer = async {
-                if let Ok(decode) = read.await {
-                    decode.take(wanted).count().await;
-                }
-            };
-            match leaves {
-                Some(time) => _ = select(pin!(answer), self.clock.sleep_until(time)).await,
-                None => answer.await,
-            }
-        }
     }
 }

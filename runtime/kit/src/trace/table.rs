@@ -77,7 +77,7 @@ impl<'a> Table<'a> {
             notes.add(self.line, format!("these columns are not used: {titles}"));
         }
         if times.lack_seconds() {
-            let remark = "the times have no seconds, so each minute's requests come at once";
+            let remark = "the times have no seconds, so they give only the minute of each request";
             notes.add(self.line, remark);
         }
 

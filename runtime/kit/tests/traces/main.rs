@@ -5,6 +5,7 @@ mod mistakes;
 mod recordings;
 mod replays;
 mod spellings;
+mod ticks;
 mod timelines;
 
 use std::sync::mpsc;

@@ -109,6 +109,10 @@ impl<F: FnMut(&View, &Event<'_>) + Send + 'static> Observer for F {
 pub struct Wait {
     /// What the request waits for.
     pub on: Awaited,
+    /// The request that it waits behind, if any. In the queue that is the head, and for the head
+    /// itself, one that holds what it needs. With a slot, it is the first request of the step that
+    /// goes before its own.
+    pub behind: Option<RequestId>,
     /// The rule that holds the request back or has put another ahead of it, if any does.
     pub rule: Option<Arc<str>>,
 }

@@ -8,6 +8,7 @@ use futures::channel::oneshot;
 use laneway_core::{Bytes, Observer, Rules, Scheduler, Settings, ZeroCapacity};
 
 use crate::budget::Budget;
+use crate::driver::Inspector;
 use crate::engine::Shared;
 use crate::inbox::Inbox;
 use crate::meter::{self, Endings, Meter, Registry, SharedRecorder};
@@ -28,6 +29,7 @@ pub struct Builder {
     observers: Vec<Box<dyn Observer>>,
     clock: Option<Arc<dyn Clock>>,
     guesser: Option<Arc<dyn Guesser>>,
+    inspector: Option<Inspector>,
     name: Option<Arc<str>>,
     recorder: Option<SharedRecorder>,
     queue: usize,
@@ -48,6 +50,7 @@ impl Builder {
             observers,
             clock,
             guesser: None,
+            inspector: None,
             name,
             recorder,
             queue: 65_536,
@@ -82,6 +85,13 @@ impl Builder {
     #[doc(hidden)]
     pub fn guesser(self, guesser: impl Guesser) -> Self {
         Self { guesser: Some(Arc::new(guesser)), ..self }
+    }
+
+    /// Has `inspect` look at the scheduler after each decision. The test kit uses this to ask why
+    /// requests wait.
+    #[doc(hidden)]
+    pub fn inspector(self, inspect: impl FnMut(&Scheduler) + Send + 'static) -> Self {
+        Self { inspector: Some(Box::new(inspect)), ..self }
     }
 
     /// Sets the engine's name in metrics, spans and log lines. Unnamed engines are numbered from
@@ -146,7 +156,8 @@ impl Builder {
         scheduler.observe(Box::new(Reporter::new(&shared, scheduler.view())));
         scheduler.observe(Box::new(Meter::new(registry, shared.endings.clone(), scheduler.view())));
         self.observers.into_iter().for_each(|observer| scheduler.observe(observer));
-        let driver = Driver::new(scheduler, backend, self.guesser, &shared, running);
+        let driver =
+            Driver::new(scheduler, backend, self.guesser, self.inspector, &shared, running);
         Ok((Engine(Arc::new(shared)), driver))
     }
 }

@@ -45,6 +45,7 @@ pub struct Driver {
     tasks: BTreeMap<RequestId, Task>,
     /// The requests whose tracing spans record what they wait for.
     traced: BTreeSet<RequestId>,
+    inspector: Option<Inspector>,
     /// The calls to the back end that have not returned yet.
     calls: Vec<BoxFuture<'static, Return>>,
     /// The results of calls to the back end, which have not been passed to the scheduler yet.
@@ -58,6 +59,9 @@ pub struct Driver {
     running: Option<oneshot::Sender<Infallible>>,
 }
 
+/// A function that looks at the scheduler after each decision.
+pub(crate) type Inspector = Box<dyn FnMut(&Scheduler) + Send>;
+
 /// The result of a call to the back end.
 enum Return {
     Fence(StepId, Result<Vec<Sampled>, Fault>),
@@ -69,6 +73,7 @@ impl Driver {
         scheduler: Scheduler,
         backend: Arc<dyn Backend>,
         guesser: Option<Arc<dyn Guesser>>,
+        inspector: Option<Inspector>,
         engine: &Shared,
         running: oneshot::Sender<Infallible>,
     ) -> Self {
@@ -76,6 +81,7 @@ impl Driver {
             scheduler,
             backend,
             guesser,
+            inspector,
             clock: engine.clock.clone(),
             inbox: engine.inbox.clone(),
             endings: engine.endings.clone(),
@@ -117,6 +123,9 @@ impl Driver {
         self.obey();
         for id in self.traced.iter().copied().collect::<Vec<_>>() {
             self.notify(id, Notice::Waiting(self.scheduler.wait(id)));
+        }
+        if let Some(inspect) = &mut self.inspector {
+            inspect(&self.scheduler);
         }
     }
 

@@ -40,9 +40,10 @@ impl RequestSpan {
         self.span.record("id", id.0);
     }
 
-    /// Closes the child span of the last wait and opens one for `wait`, if they differ.
+    /// Closes the child span of the last wait and opens one for `wait`, if their fields differ.
     pub(crate) fn set_wait(&mut self, wait: Option<Wait>) {
-        if self.wait.as_ref().map(|(wait, _)| wait) != wait.as_ref() {
+        let old = self.wait.as_ref().map(|(old, _)| (old.on, &old.rule));
+        if old != wait.as_ref().map(|new| (new.on, &new.rule)) {
             self.wait = None;
             self.wait = wait.and_then(|wait| self.child(&wait).map(|span| (wait, span)));
         }

@@ -190,7 +190,14 @@ impl Scheduler {
     ///
     /// Finding the rule behind a wait puts more questions to the policy.
     pub fn wait(&self, id: RequestId) -> Option<Wait> {
-        self.view.job(id).filter(|job| !job.in_flight).map(|job| explain::wait(self.context(), job))
+        self.waits()(id)
+    }
+
+    /// Returns a function that does what [`wait`](Self::wait) does, and is quicker for many
+    /// requests.
+    pub fn waits(&self) -> impl Fn(RequestId) -> Option<Wait> {
+        let explainer = explain::Explainer::new(self.context());
+        move |id| explainer.wait(id)
     }
 
     /// Replaces the policy. Live requests go on under the new one from their next step.

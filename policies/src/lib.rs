@@ -53,7 +53,7 @@ pub use laneway_core::Attribute;
 use laneway_core::{Job, Rules, View};
 pub use presets::PRESETS;
 pub use rules::*;
-pub use text::{Argument, Arguments, LoadError, Mistake, Registry, Script, Source};
+pub use text::{Argument, Arguments, LoadError, Mistake, Registry, Script, Source, Target};
 
 /// A function that computes a number for each request. In text it is written as an expression.
 pub type Formula = Box<dyn Fn(&View, &Job) -> f64 + Send>;

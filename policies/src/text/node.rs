@@ -1,6 +1,8 @@
 //! Evaluating an expression whose types have been checked.
 
-use laneway_core::{Attribute, Condition, Job, Quantity, View};
+use std::sync::Arc;
+
+use laneway_core::{Attribute, Condition, Job, Quantity, Request, View};
 
 use super::syntax::Op;
 use super::variables::CALLS_TOOL;
@@ -68,7 +70,10 @@ impl Node {
     pub(super) fn value(&self, view: &View, job: &Job) -> f64 {
         self.evaluate(&|leaf| match leaf {
             Self::Variable(variable) => (variable.read)(view, job),
-            Self::Same(one, other) => (one.of(job) == other.of(job)).into(),
+            Self::Same(one, other) => {
+                let (request, tool) = (&*job.request, job.tool.as_ref());
+                (one.of(request, tool) == other.of(request, tool)).into()
+            }
             _ => f64::NAN,
         })
     }
@@ -148,15 +153,16 @@ impl Condition for Node {
 }
 
 impl Text {
-    /// This text's value for `job`. An attribute that the request lacks is the empty string.
-    fn of<'a>(&'a self, job: &'a Job) -> &'a str {
+    /// This text's value for `request`, whose answer calls `tool`. An attribute that the request
+    /// lacks is the empty string.
+    pub(super) fn of<'a>(&'a self, request: &'a Request, tool: Option<&'a Arc<str>>) -> &'a str {
         let field = match self {
             Self::Literal(text) => return text,
-            Self::Attribute(Attribute::Label(name)) => job.request.labels.get(name.as_str()),
-            Self::Attribute(Attribute::Tenant) => job.request.tenant.as_ref(),
-            Self::Attribute(Attribute::Conversation) => job.request.conversation.as_ref(),
-            Self::Attribute(Attribute::Variant) => job.request.variant.as_ref(),
-            Self::Attribute(Attribute::Tool) => job.tool.as_ref(),
+            Self::Attribute(Attribute::Label(name)) => request.labels.get(name.as_str()),
+            Self::Attribute(Attribute::Tenant) => request.tenant.as_ref(),
+            Self::Attribute(Attribute::Conversation) => request.conversation.as_ref(),
+            Self::Attribute(Attribute::Variant) => request.variant.as_ref(),
+            Self::Attribute(Attribute::Tool) => tool,
             Self::Attribute(_) => None,
         };
         field.map_or("", |text| text)

@@ -29,18 +29,36 @@ impl Script {
         let start = version::skip(text).map_err(|mistake| mistake.within(source))?;
         let mut tokens = tokens(text).map_err(|mistake| mistake.within(source))?;
         tokens.retain(|token| token.span.start >= start);
-        let mut input = Input::new(&tokens);
         let script = terminated(lines(line), must("a rule", class(Class::End)));
-        let parsed = script.map(|lines| Self { lines }).parse_next(&mut input);
-        parsed.map_err(|failure| {
-            let failure = failure.into_inner().unwrap_or_default();
-            let (expected, found) = (failure.context().next().unwrap_or(&"a rule"), input[0]);
-            // A line end has no text to underline, so its error gets an empty span.
-            let end = if found.class == Class::LineEnd { found.span.start } else { found.span.end };
-            let span = (found.span.start..end).into();
-            Mistake::new(span, format!("expected {expected}, found {found}")).within(source)
-        })
+        whole(source, &tokens, script.map(|lines| Self { lines }))
     }
+}
+
+impl Expr {
+    /// Parses a text that holds one expression and nothing else.
+    pub(super) fn parse(source: &Source) -> Result<Self, LoadError> {
+        let mut tokens = tokens(source.text()?).map_err(|mistake| mistake.within(source))?;
+        tokens.retain(|token| token.class != Class::LineEnd);
+        let end = must("an operator or the end", class(Class::End));
+        whole(source, &tokens, terminated(must("a value", expression), end))
+    }
+}
+
+/// Parses the `tokens` of `source` by `grammar`, and points any error at the token that is wrong.
+fn whole<'a, T>(
+    source: &Source,
+    tokens: &'a [Token<'a>],
+    mut grammar: impl Grammar<'a, T>,
+) -> Result<T, LoadError> {
+    let mut input = Input::new(tokens);
+    grammar.parse_next(&mut input).map_err(|failure| {
+        let failure = failure.into_inner().unwrap_or_default();
+        let (expected, found) = (failure.context().next().unwrap_or(&"a rule"), input[0]);
+        // A line end has no text to underline, so its error gets an empty span.
+        let end = if found.class == Class::LineEnd { found.span.start } else { found.span.end };
+        let span = (found.span.start..end).into();
+        Mistake::new(span, format!("expected {expected}, found {found}")).within(source)
+    })
 }
 
 /// Parses any number of `item`s, one per line, skipping blank lines.

@@ -25,6 +25,7 @@ pub mod figures;
 pub mod fuzz;
 mod invariants;
 mod run;
+mod targets;
 pub mod timeline;
 pub mod trace;
 mod trial;

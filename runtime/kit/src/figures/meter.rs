@@ -7,7 +7,9 @@ use std::time::Duration;
 
 use laneway_core::{Ending, Event, Failure, Job, Observer, Refusal, Time, Tokens, View};
 use parking_lot::Mutex;
+use rustc_hash::FxHashMap;
 
+use super::attainment::{Attainment, share};
 use super::histogram::Histogram;
 use super::{Figures, SHOWN, TenantFigures, Throughput};
 
@@ -28,10 +30,18 @@ struct Counts {
     pause: Histogram,
     gap: Histogram,
     latency: Histogram,
-    /// For each tenant, its times to first token and the total length of its answers.
-    tenants: HashMap<Arc<str>, (Histogram, u64)>,
+    attainment: Attainment,
+    tenants: FxHashMap<Arc<str>, Tenant>,
     first_arrival: Option<Time>,
     reasons: HashMap<Kind, (String, u64)>,
+}
+
+#[derive(Debug, Default)]
+struct Tenant {
+    first_token: Histogram,
+    output_tokens: u64,
+    ended: u64,
+    attained: u64,
 }
 
 /// The key by which refusals and failures are grouped. Their messages can't be the key, because
@@ -55,10 +65,22 @@ impl Meter {
         let figures = counts.figures.clone();
         let rate =
             |count: u64| if figures.seconds > 0.0 { count as f64 / figures.seconds } else { 0.0 };
-        let tenants = counts.tenants.iter().map(|(name, &(ref times, output_tokens))| {
-            (name.to_string(), TenantFigures { first_token: times.spread(), output_tokens })
+        let tenants = counts.tenants.iter().map(|(name, tenant)| {
+            let figures = TenantFigures {
+                requests: tenant.ended,
+                attainment: share(tenant.attained, tenant.ended),
+                goodput: rate(tenant.attained),
+                first_token: tenant.first_token.spread(),
+                output_tokens: tenant.output_tokens,
+            };
+            (name.to_string(), figures)
         });
+        let (attained, missed) = counts.attainment.counts();
         Figures {
+            attained,
+            missed,
+            attainment: share(attained, attained + missed.requests),
+            goodput: rate(attained),
             first_token: counts.first_token.spread(),
             pause: counts.pause.spread(),
             gap: counts.gap.spread(),
@@ -74,15 +96,28 @@ impl Meter {
         }
     }
 
-    /// Counts a request that was refused before it reached the scheduler.
-    pub(crate) fn turned_away(&self, ending: &Ending) {
+    /// Counts a request of `tenant` that was refused before it reached the scheduler.
+    pub(crate) fn turned_away(&self, tenant: Option<&Arc<str>>, ending: &Ending) {
         let mut counts = self.0.lock();
-        counts.figures.requests += 1;
-        counts.end(ending);
+        counts.arrive(tenant);
+        counts.attainment.turn_away();
+        counts.end(tenant, ending, false);
+    }
+
+    /// Resolves once more than `allowed` requests have missed their targets.
+    pub(crate) fn misses_exceed(&self, allowed: u64) -> impl Future + Unpin + use<> {
+        self.0.lock().attainment.alarm(allowed)
     }
 }
 
 impl Counts {
+    fn arrive(&mut self, tenant: Option<&Arc<str>>) {
+        self.figures.requests += 1;
+        if let Some(tenant) = tenant.filter(|_| self.tenants.len() < MOST_TENANTS) {
+            self.tenants.entry(tenant.clone()).or_default();
+        }
+    }
+
     /// Counts the tokens that `job` has just got.
     fn token(&mut self, job: &Job, now: Time) {
         let first_token = (job.generated == Tokens(1)).then(|| now - job.arrived);
@@ -92,15 +127,11 @@ impl Counts {
             self.figures.prompt_tokens += u64::from(job.prompt.0);
             self.figures.cached_tokens += u64::from(job.cached.0);
         }
-        if let Some(tenant) = &job.request.tenant {
-            if first_token.is_some() && self.tenants.len() < MOST_TENANTS {
-                self.tenants.entry(tenant.clone()).or_default();
-            }
-            if let Some((times, output_tokens)) = self.tenants.get_mut(tenant) {
-                first_token.inspect(|&time| times.add(time));
-                *output_tokens += u64::from(job.run.0);
-            }
+        if let Some(tenant) = job.request.tenant.as_ref().and_then(|it| self.tenants.get_mut(it)) {
+            first_token.inspect(|&time| tenant.first_token.add(time));
+            tenant.output_tokens += u64::from(job.run.0);
         }
+        self.attainment.token(job);
         job.pause.inspect(|&pause| self.pause.add(pause));
         job.gap.inspect(|&gap| self.gap.add(gap));
         // A step with accepted guesses gives several tokens at once, so each after the first counts
@@ -111,7 +142,11 @@ impl Counts {
         }
     }
 
-    fn end(&mut self, ending: &Ending) {
+    fn end(&mut self, tenant: Option<&Arc<str>>, ending: &Ending, attains: bool) {
+        if let Some(tenant) = tenant.and_then(|it| self.tenants.get_mut(it)) {
+            tenant.ended += 1;
+            tenant.attained += u64::from(attains);
+        }
         let Figures { finished, cancelled, refused, failed, .. } = &mut self.figures;
         let (count, kind, message): (_, _, &dyn ToString) = match ending {
             Ending::Finished(_) => return *finished += 1,
@@ -143,8 +178,12 @@ impl Observer for Meter {
         }
         let (counts, now) = (&mut *self.0.lock(), view.now());
         match *event {
-            Event::Arrived(_) => {
-                counts.figures.requests += 1;
+            Event::Arrived(job) => {
+                let request = &job.request;
+                counts.arrive(request.tenant.as_ref());
+                counts.attainment.arrive(job);
+                let target = request.first_token_target.or(request.per_token_target);
+                counts.figures.with_targets += u64::from(target.is_some());
                 counts.first_arrival.get_or_insert(now);
                 if view.capabilities().recurrence.is_some() {
                     counts.figures.snapshots.get_or_insert(0);
@@ -154,6 +193,7 @@ impl Observer for Meter {
                 for job in step.sampled().filter_map(|piece| view.job(piece.id)) {
                     counts.token(job, now);
                 }
+                counts.attainment.pass_time(view);
             }
             Event::SnapshotTaken { .. } => *counts.figures.snapshots.get_or_insert(0) += 1,
             Event::Preempted(_) => counts.figures.preemptions += 1,
@@ -163,7 +203,8 @@ impl Observer for Meter {
                 }
                 let run = now - counts.first_arrival.unwrap_or(now);
                 counts.figures.seconds = run.as_nanos() as f64 / 1e9;
-                counts.end(ending);
+                let attains = counts.attainment.end(job, ending, now);
+                counts.end(job.request.tenant.as_ref(), ending, attains);
             }
             Event::Corrected(correction) => counts.violation(correction),
             Event::Ejected(ejection) => counts.violation(ejection),

@@ -1,16 +1,21 @@
 //! Sets up a replay of a trace: builds the engine and its observers, and gathers the figures.
 
+use std::pin::pin;
+
 use derive_setters::Setters;
 use futures::channel::oneshot;
+use futures::future::{Either, select};
 use futures::join;
 use laneway_core::{Bytes, Event, Observer, Rules, Settings, Time, View, ZeroCapacity};
 use laneway_engine::{Backend, Engine};
+use laneway_policies::Target;
 use laneway_sim::{Deadlock, Profile, Sim};
 
 use super::sender::{LARGEST_BACKLOG, Sender};
 use super::{LONGEST_SPAN, Trace};
 use crate::Invariants;
-use crate::figures::{Figures, Meter, SHOWN};
+use crate::figures::{Figures, Meter, SHOWN, allowed_misses};
+use crate::targets::Targets;
 
 /// A builder for a replay of a [`Trace`].
 #[derive(derive_more::Debug, Setters)]
@@ -30,6 +35,16 @@ pub struct Replay<'a> {
     /// they don't, even if the trace gives their prompts the same prefix.
     #[setters(generate)]
     share_cache: bool,
+    /// Sets whether a simulation checks the invariants, as it does by default. Without them it is
+    /// quicker and has the same times, and its violations are only those that the guard and
+    /// promises find.
+    #[setters(generate)]
+    judged: bool,
+    /// Stops the replay as soon as so many requests have missed their targets that its attainment
+    /// must end below this share. [`Figures::gave_up`] then says so.
+    #[setters(generate)]
+    give_up_below: f64,
+    targets: Targets,
     observers: Vec<Box<dyn Observer>>,
 }
 
@@ -61,7 +76,17 @@ impl Trace {
     /// Returns a builder for a replay of this trace under `policy`.
     pub fn replay(&self, policy: impl Into<Rules>) -> Replay<'_> {
         let (policy, observers) = (policy.into(), Vec::new());
-        Replay { trace: self, policy, rate_scale: 1.0, seed: 0, share_cache: false, observers }
+        Replay {
+            trace: self,
+            policy,
+            rate_scale: 1.0,
+            seed: 0,
+            share_cache: false,
+            judged: true,
+            give_up_below: 0.0,
+            targets: Targets::default(),
+            observers,
+        }
     }
 }
 
@@ -72,24 +97,42 @@ impl Replay<'_> {
         self
     }
 
+    /// Gives a target for the first token to each request that has none. Rules see it as they see a
+    /// row's own.
+    pub fn first_token_target(mut self, target: impl Into<Target>) -> Self {
+        self.targets.first_token = Some(target.into());
+        self
+    }
+
+    /// Gives a target for every gap between two tokens to each request that has none.
+    pub fn per_token_target(mut self, target: impl Into<Target>) -> Self {
+        self.targets.per_token = Some(target.into());
+        self
+    }
+
     /// Runs the replay in virtual time on the machine that `profile` describes, checking every
-    /// invariant.
+    /// invariant if it is [`judged`](Self::judged).
     pub fn simulate(self, profile: &Profile) -> Result<Figures, ReplayError> {
         let sim = Sim::from_profile(profile).spot_checked();
-        let invariants = Invariants::auditing(&sim, Settings::default(), false);
-        let figures = sim.block_on(self.observer(invariants.clone()).run(sim.clone()))??;
+        let invariants =
+            self.judged.then(|| Invariants::auditing(&sim, Settings::default(), false));
+        let replay = invariants.iter().cloned().fold(self, Self::observer);
+        let figures = Figures { simulated: true, ..sim.block_on(replay.run(sim.clone()))?? };
         if sim.clock().now() == Time::NEVER {
             return Err(ReplayError::OutOfTime);
         }
-        invariants.drained();
+        let Some(invariants) = invariants else { return Ok(figures) };
+        if !figures.gave_up {
+            invariants.drained();
+        }
         let first = invariants.violations().into_iter().take(SHOWN).map(|it| it.to_string());
         let (violations, first_violations) = (invariants.count() as u64, first.collect());
-        Ok(Figures { simulated: true, violations, first_violations, ..figures })
+        Ok(Figures { violations, first_violations, ..figures })
     }
 
     /// Runs the replay on `backend`, by that back end's clock.
     pub async fn run(self, backend: impl Backend) -> Result<Figures, ReplayError> {
-        let Self { trace, policy, rate_scale, seed, share_cache, mut observers } = self;
+        let Self { trace, policy, rate_scale, seed, share_cache, mut observers, .. } = self;
         let span = trace.span().as_secs_f64() / rate_scale;
         if !(rate_scale > 0.0 && span <= LONGEST_SPAN.as_secs_f64()) {
             return Err(ReplayError::RateScale(rate_scale));
@@ -109,12 +152,25 @@ impl Replay<'_> {
         let builder = builder.settings(Settings::default().share_cache(share_cache));
         let (engine, driver) = builder.observer(forward).build()?;
 
-        let sender = Sender { trace, engine, clock: &*clock, meter: &meter, rate_scale, seed };
+        let sender = Sender {
+            trace,
+            engine,
+            clock: &*clock,
+            meter: &meter,
+            rate_scale,
+            seed,
+            targets: &self.targets,
+        };
         let traffic = async {
             // Wait for the engine to finish starting, as a server would before it takes requests.
             let _: Result<(), _> = ready.await;
             sender.send().await
         };
-        join!(traffic, driver).0.map(|it| Figures { report: Some(it), ..meter.figures() })
+        let allowed = allowed_misses(trace.requests().len() as u64, self.give_up_below);
+        let hopeless = meter.misses_exceed(allowed);
+        match select(pin!(async { join!(traffic, driver).0 }), hopeless).await {
+            Either::Left((report, _)) => Ok(Figures { report: Some(report?), ..meter.figures() }),
+            Either::Right(_) => Ok(Figures { gave_up: true, ..meter.figures() }),
+        }
     }
 }

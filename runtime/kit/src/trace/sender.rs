@@ -17,6 +17,7 @@ use laneway_engine::{Clock, Engine, Error, Read, Report};
 use super::entry::Cancel;
 use super::{LONGEST_SPAN, ReplayError, Trace};
 use crate::figures::Meter;
+use crate::targets::Targets;
 
 /// The most prompt tokens that unfinished requests may hold at once, which is 1 GiB of ids.
 pub(super) const LARGEST_BACKLOG: u64 = 1 << 28;
@@ -28,6 +29,7 @@ pub(super) struct Sender<'a> {
     pub(super) meter: &'a Meter,
     pub(super) rate_scale: f64,
     pub(super) seed: u64,
+    pub(super) targets: &'a Targets,
 }
 
 impl Sender<'_> {
@@ -65,6 +67,7 @@ impl Sender<'_> {
 
     /// Submits the request of the trace's `row`, or counts it as refused.
     fn submit(&self, row: usize, request: Result<Request, Refusal>) -> Option<Read> {
+        let request = request.map(|request| self.targets.fill(request));
         match request.map_err(Error::Refused).and_then(|it| self.engine.submit(it)) {
             Ok(read) => return Some(read),
             Err(Error::Refused(refusal)) => self.turn_away(row, &Ending::Refused(refusal)),
@@ -74,8 +77,9 @@ impl Sender<'_> {
     }
 
     /// Counts a row of the trace that never reaches the scheduler.
-    fn turn_away(&self, _row: usize, ending: &Ending) {
-        self.meter.turned_away(ending);
+    fn turn_away(&self, row: usize, ending: &Ending) {
+        let template = self.trace.entries[row].template.as_ref();
+        self.meter.turned_away(template.and_then(|it| it.tenant.as_ref()), ending);
     }
 
     /// Plays one caller: takes the request's tokens until it ends, or until `cancel` says to drop

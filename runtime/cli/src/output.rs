@@ -9,6 +9,7 @@ use std::io::{self, Write};
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
+use serde::Serialize;
 
 /// Prints `report`, and returns `verdict`. A failed verdict takes precedence over a failure to
 /// print, so that a closed pipe can't hide it.
@@ -23,6 +24,22 @@ pub fn check_path(path: &Path) -> Result<()> {
     ensure!(folder.is_none_or(Path::is_dir), "{}: there is no such folder", unwritten(path));
     ensure!(!path.is_dir(), "{}: it is a folder", unwritten(path));
     Ok(())
+}
+
+/// Fails if writing `path` would overwrite the file `input`.
+pub fn check_spares(path: &Path, input: &Path) -> Result<()> {
+    let is_input = path.canonicalize().is_ok_and(|it| input.canonicalize().ok() == Some(it));
+    ensure!(!is_input, "{} is an input, and would be overwritten", path.display());
+    Ok(())
+}
+
+/// A line of JSON: the object if there is one, and otherwise a list of them.
+pub fn one_or_list(objects: &[impl Serialize]) -> serde_json::Result<String> {
+    let text = match objects {
+        [one] => serde_json::to_string(one),
+        several => serde_json::to_string(several),
+    };
+    Ok(text? + "\n")
 }
 
 /// Calls `fill` to write a temporary file, and then renames it to `path`.

@@ -30,7 +30,10 @@ pub struct Args {
 pub fn run(args: Args, registry: &Registry) -> Result<()> {
     let traffic = args.traffic.open(registry)?;
     if let Some(path) = &args.record {
-        ensure!(args.traffic.policies.len() == 1, "--record takes one run, so give one --policy");
+        ensure!(
+            args.traffic.workload.policies.len() == 1,
+            "--record takes one run, so give one --policy"
+        );
         args.traffic.check_output(path)?;
     }
     let weights = args.backend.weights()?;

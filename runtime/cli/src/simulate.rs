@@ -3,6 +3,7 @@
 use anyhow::Result;
 use laneway::policies::Registry;
 
+use crate::output;
 use crate::profile::ProfileArg;
 use crate::traffic::TrafficArgs;
 
@@ -11,6 +12,7 @@ use crate::traffic::TrafficArgs;
 
 Examples:
   laneway simulate --policy blocking --policy default --generate 2000 --timeline run.svg
+  laneway simulate --trace monday.csv --first-token-target 500ms --per-token-target 50ms
   laneway simulate --policy mine.lane --trace monday.csv --profile mine.toml --rate-scale 2 --json")]
 pub struct Args {
     #[command(flatten)]
@@ -21,6 +23,7 @@ pub struct Args {
 
 pub fn run(args: Args, registry: &Registry) -> Result<()> {
     let machine = args.profile.open()?;
+    args.traffic.outputs().try_for_each(|path| output::check_spares(path, &args.profile.path))?;
     args.traffic
         .open(registry)?
         .compare(&machine.heading, |replay| Ok(replay.simulate(&machine.profile)?))

@@ -52,6 +52,25 @@ pub fn rate(tokens_per_second: f64) -> String {
     figure(tokens_per_second, "tok/s")
 }
 
+/// Formats a rate in requests per second, which may be far below one.
+pub fn per_second(requests_per_second: f64) -> String {
+    let zeros = match requests_per_second {
+        small @ 1e-12..0.1 => -small.log10().floor() as usize - 1,
+        _ => 0,
+    };
+    match requests_per_second {
+        ..1.0 => format!("{requests_per_second:.*} req/s", 3 + zeros),
+        _ => figure(requests_per_second, "req/s"),
+    }
+}
+
+/// Formats a share from 0 to 1. It rounds down, so that a share that falls short of a goal such as
+/// 99% or 100% never seems to reach it.
+pub fn percent(share: f64) -> String {
+    // The small addition keeps a share such as 0.57, whose product is just under 5,700, whole.
+    format!("{:.2}%", (share * 1e4 + 1e-9).floor() / 100.0)
+}
+
 /// Formats `value` with about three significant digits, which is as precise as a timing gets.
 fn figure(value: f64, unit: &str) -> String {
     let decimals = usize::from(value < 100.0) + usize::from(value < 10.0);

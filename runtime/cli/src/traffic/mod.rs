@@ -1,51 +1,35 @@
-//! The code that `simulate` and `replay` share: loading the traffic and the policies, running each
-//! policy, and writing the results.
+//! The code that `simulate` and `replay` share: running each policy on the workload, and writing
+//! the results.
 
 mod generated;
 mod report;
 mod timelines;
+mod workload;
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail};
-use clap::value_parser;
-use laneway::policies::{Registry, Source};
+use anyhow::{Context, Result};
+use laneway::policies::Registry;
 use laneway::{Event, View};
 use laneway_testkit::figures::Figures;
 use laneway_testkit::timeline::Timeline;
-use laneway_testkit::trace::{Replay, Trace};
+use laneway_testkit::trace::Replay;
 
 use self::report::Report;
 use self::timelines::TimelineFile;
+pub use self::workload::{Workload, WorkloadArgs};
 use crate::numbers::positive;
 use crate::{bars, output, warnings};
 
 #[derive(clap::Args)]
-#[command(group = clap::ArgGroup::new("traffic").required(true))]
 pub struct TrafficArgs {
-    /// A preset's name, or a file. Give several to compare them
-    #[arg(long = "policy", value_name = "P", default_value = "default")]
-    pub policies: Vec<String>,
-    /// The trace to replay: an Azure or BurstGPT CSV file, Mooncake JSONL, or a recording
-    #[arg(long, value_name = "FILE", group = "traffic")]
-    trace: Option<PathBuf>,
-    /// Instead of a trace, generate this many requests, at five a second
-    #[arg(long, value_name = "N", group = "traffic", value_parser = value_parser!(u32).range(1..=10_000_000))]
-    generate: Option<u32>,
-    /// The seed for --generate, and for the prompts' token ids
-    #[arg(long, value_name = "S", default_value_t = 0)]
-    seed: u64,
+    #[command(flatten)]
+    pub workload: WorkloadArgs,
     /// Make requests arrive this many times as fast
     #[arg(long, value_name = "X", default_value_t = 1.0, value_parser = positive)]
     #[arg(allow_negative_numbers = true)]
     rate_scale: f64,
-    /// Keep the trace's times as they are written, even if they fall on a coarse tick
-    #[arg(long, conflicts_with = "generate")]
-    no_spread: bool,
-    /// Let tenants reuse each other's cached prompts, as `serve --share-cache` does
-    #[arg(long)]
-    share_cache: bool,
     /// Print a JSON object with times in seconds, or a list of them for several policies
     #[arg(long)]
     json: bool,
@@ -61,39 +45,25 @@ pub struct TrafficArgs {
 /// A trace and policies that have been loaded and validated.
 pub struct Traffic<'a> {
     args: &'a TrafficArgs,
-    trace: Trace,
-    policies: Vec<Source>,
-    registry: &'a Registry,
+    workload: Workload<'a>,
 }
 
 impl TrafficArgs {
     /// Loads the trace and the policies and checks the output paths, so that every mistake is
     /// reported before any run starts.
     pub fn open<'a>(&'a self, registry: &'a Registry) -> Result<Traffic<'a>> {
-        let policies = self.policies.iter().map(Source::open).collect::<Result<Vec<_>, _>>()?;
-        policies.iter().try_for_each(|policy| registry.build(policy).map(drop))?;
-        self.timelines.iter().try_for_each(|timeline| self.check_output(&timeline.path))?;
-        let trace = match &self.trace {
-            Some(path) => {
-                let _bar = bars::spinner(format!("Reading {}", path.display()));
-                let trace = Trace::reader().spread(!self.no_spread).open(path);
-                trace.with_context(|| format!("can't read {}", path.display()))?
-            }
-            None => generated::trace(self.generate.unwrap_or_default(), self.seed, &policies)?,
-        };
-        trace.notes().iter().for_each(|note| bars::note(format_args!("note: {note}")));
-        Ok(Traffic { args: self, trace, policies, registry })
+        self.outputs().try_for_each(|path| self.check_output(path))?;
+        Ok(Traffic { args: self, workload: self.workload.open(registry)? })
+    }
+
+    /// The files that the run will write.
+    pub fn outputs(&self) -> impl Iterator<Item = &Path> {
+        self.timelines.iter().map(|timeline| &*timeline.path)
     }
 
     /// Fails if `path` can't be written, or is one of the input files.
     pub fn check_output(&self, path: &Path) -> Result<()> {
-        let inputs =
-            self.trace.iter().map(PathBuf::as_path).chain(self.policies.iter().map(Path::new));
-        let mut inputs = inputs.filter_map(|input| input.canonicalize().ok());
-        if path.canonicalize().is_ok_and(|output| inputs.any(|input| input == output)) {
-            bail!("{} is an input, and would be overwritten", path.display());
-        }
-        output::check_path(path)
+        self.workload.check_output(path)
     }
 }
 
@@ -106,14 +76,9 @@ impl Traffic<'_> {
         mut run: impl FnMut(Replay<'_>) -> Result<Figures>,
     ) -> Result<()> {
         let (args, mut columns, mut timelines) = (self.args, Vec::new(), Vec::new());
-        let requests = self.trace.requests().len() as u64;
-        for (policy, name) in self.policies.iter().zip(&args.policies) {
-            let mut replay = self
-                .trace
-                .replay(self.registry.build(policy)?)
-                .rate_scale(args.rate_scale)
-                .seed(args.seed);
-            replay = replay.share_cache(args.share_cache);
+        let requests = self.workload.trace.requests().len() as u64;
+        for (name, policy) in self.workload.policies() {
+            let mut replay = self.workload.replay(policy)?.rate_scale(args.rate_scale);
             if !args.timelines.is_empty() {
                 let timeline = Timeline::new(format!("{name}, {machine}"));
                 let timeline = timeline.stall(Duration::from_millis(args.stall_ms));
@@ -126,7 +91,7 @@ impl Traffic<'_> {
                     bar.inc(1);
                 }
             });
-            columns.push((&name[..], run(replay).with_context(|| format!("under {name}"))?));
+            columns.push((name, run(replay).with_context(|| format!("under {name}"))?));
         }
         for (name, figures) in columns.iter().filter(|(_, figures)| !figures.simulated) {
             let lines = figures.report.iter().flat_map(warnings::lines);
@@ -136,7 +101,7 @@ impl Traffic<'_> {
         // report, nor a closed pipe the timelines.
         let drawn = args.timelines.iter().try_for_each(|file| file.write(&timelines));
         let report = Report { machine, rate_scale: args.rate_scale, columns };
-        let text = if args.json { report.json()? + "\n" } else { report.to_string() };
+        let text = if args.json { report.json()? } else { report.to_string() };
         output::conclude(text, drawn.and(report.verdict()))
     }
 }

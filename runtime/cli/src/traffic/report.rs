@@ -8,7 +8,8 @@ use anyhow::{Result, ensure};
 use laneway_testkit::figures::{Figures, Spread};
 use serde::Serialize;
 
-use crate::table::{Table, rate, time};
+use crate::output;
+use crate::table::{Table, per_second, percent, rate, time};
 
 /// The most tenants that get rows in the table.
 const TENANTS: usize = 8;
@@ -38,14 +39,10 @@ impl Report<'_> {
     pub fn json(&self) -> serde_json::Result<String> {
         let Self { machine, rate_scale, .. } = *self;
         let objects = self.columns.iter().map(|(policy, figures)| {
-            let (refused_share, warnings) = (refused_share(figures), refusals(figures));
-            let warnings = Vec::from_iter(warnings);
+            let (refused_share, warnings) = (refused_share(figures), warnings(figures));
             Object { policy, machine, rate_scale, refused_share, warnings, figures }
         });
-        match &Vec::from_iter(objects)[..] {
-            [one] => serde_json::to_string(one),
-            several => serde_json::to_string(several),
-        }
+        output::one_or_list(&Vec::from_iter(objects))
     }
 
     /// Fails if any policy has violations.
@@ -56,15 +53,15 @@ impl Report<'_> {
         Ok(())
     }
 
-    /// The tenants to show: those with the most answers, sorted by name. None are shown if there is
+    /// The tenants to show: those with the most requests, sorted by name. None are shown if there is
     /// only one.
     fn tenants(&self) -> Vec<&str> {
-        let mut answers = BTreeMap::<&str, u64>::new();
+        let mut requests = BTreeMap::<&str, u64>::new();
         for (tenant, figures) in self.columns.iter().flat_map(|(_, figures)| &figures.tenants) {
-            *answers.entry(tenant).or_default() += figures.first_token.count;
+            *requests.entry(tenant).or_default() += figures.requests;
         }
-        let mut tenants: Vec<_> = answers.keys().copied().collect();
-        tenants.sort_by_key(|tenant| Reverse(answers[tenant]));
+        let mut tenants: Vec<_> = requests.keys().copied().collect();
+        tenants.sort_by_key(|tenant| Reverse(requests[tenant]));
         tenants.truncate(if tenants.len() > 1 { TENANTS } else { 0 });
         tenants.sort_unstable();
         tenants
@@ -82,6 +79,14 @@ impl Report<'_> {
         row("failed", &|it| it.failed.to_string());
         row("violations", &|it| it.violations.to_string());
         row("preemptions", &|it| it.preemptions.to_string());
+        let has_targets = self.columns.iter().any(|(_, figures)| figures.with_targets > 0);
+        if has_targets {
+            row("attainment", &|it| percent(it.attainment));
+            row("goodput", &|it| per_second(it.goodput));
+            row("missed on the first token", &|it| it.missed.first_token.to_string());
+            row("missed on a gap", &|it| it.missed.gap.to_string());
+            row("missed by going unanswered", &|it| it.missed.unanswered.to_string());
+        }
         if self.columns.iter().any(|(_, figures)| figures.refused > 0) {
             row("refused, and left out of the times", &|it| {
                 format!("{:.1}%", 100.0 * refused_share(it))
@@ -107,12 +112,16 @@ impl Report<'_> {
         }
         row("whole run", &|it| time(it.seconds));
         for tenant in self.tenants() {
-            let spread =
-                |it: &Figures| it.tenants.get(tenant).copied().unwrap_or_default().first_token;
+            let own = |it: &Figures| it.tenants.get(tenant).copied().unwrap_or_default();
+            let spread = |it: &Figures| own(it).first_token;
             // Escape the name, because a trace could put terminal control codes in it.
             let name = tenant.escape_debug();
             row(&format!("{name}: first token, median"), &|it| figure(spread(it), |it| it.p50));
             row(&format!("{name}: first token, longest"), &|it| figure(spread(it), |it| it.max));
+            if has_targets {
+                row(&format!("{name}: attainment"), &|it| percent(own(it).attainment));
+                row(&format!("{name}: goodput"), &|it| per_second(own(it).goodput));
+            }
         }
         table
     }
@@ -120,6 +129,19 @@ impl Report<'_> {
 
 fn refused_share(figures: &Figures) -> f64 {
     figures.refused as f64 / figures.requests.max(1) as f64
+}
+
+/// Caveats about what the figures leave out.
+pub fn warnings(figures: &Figures) -> Vec<String> {
+    refusals(figures).into_iter().chain(untargeted(figures)).collect()
+}
+
+/// A warning if only some requests had targets, because the others raise the attainment.
+fn untargeted(figures: &Figures) -> Option<String> {
+    let Figures { with_targets, without_targets, requests, .. } = *figures;
+    (with_targets > 0 && without_targets > 0).then(|| {
+        format!("{without_targets} of {requests} requests have no target, and attain if they are answered at all")
+    })
 }
 
 /// A warning if requests were refused. A policy can make its times look good by refusing every
@@ -139,8 +161,8 @@ impl fmt::Display for Report<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}", self.table())?;
         for (policy, figures) in &self.columns {
-            if let Some(refusals) = refusals(figures) {
-                writeln!(f, "{policy}: {refusals}")?;
+            for warning in warnings(figures) {
+                writeln!(f, "{policy}: {warning}")?;
             }
             for (reason, count) in &figures.reasons {
                 writeln!(f, "{policy}: {count} not answered, the first because {reason}")?;

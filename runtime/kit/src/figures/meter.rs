@@ -182,8 +182,10 @@ impl Observer for Meter {
                 let request = &job.request;
                 counts.arrive(request.tenant.as_ref());
                 counts.attainment.arrive(job);
-                let target = request.first_token_target.or(request.per_token_target);
-                counts.figures.with_targets += u64::from(target.is_some());
+                match request.first_token_target.or(request.per_token_target) {
+                    Some(_) => counts.figures.with_targets += 1,
+                    None => counts.figures.without_targets += 1,
+                }
                 counts.first_arrival.get_or_insert(now);
                 if view.capabilities().recurrence.is_some() {
                     counts.figures.snapshots.get_or_insert(0);

@@ -37,6 +37,8 @@ pub struct Figures {
     pub violations: u64,
     /// How many of the requests that reached the scheduler had a target.
     pub with_targets: u64,
+    /// How many of them had none.
+    pub without_targets: u64,
     /// How many requests ended having attained their targets, as a [`Verdict`] judges it.
     pub attained: u64,
     /// How many requests missed, and how.

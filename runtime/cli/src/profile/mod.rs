@@ -2,4 +2,4 @@
 
 mod flag;
 
-pub use self::flag::ProfileArg;
+pub use self::flag::{Machine, ProfileArg, help};

@@ -20,8 +20,14 @@ fn check(policy: &str, flags: &str) -> (Option<i32>, String, String) {
     fs::write(folder.path().join("strict.lane"), strict).unwrap();
     let refusing = "wait_limit(1ms)\ndefault\nexpect first_token <= 10s";
     fs::write(folder.path().join("refusing.lane"), refusing).unwrap();
+    fs::write(folder.path().join("pause.lane"), "sliced\nexpect longest_pause <= 100ms").unwrap();
+    for (name, row) in [("quick.toml", 1e-5), ("slow one.toml", 1e-3)] {
+        let device = "[device]\nlayers = [1]\nslots = 7\ncontext = 8192\npool = 32768";
+        let profile = format!("version = 1\n{device}\n[seconds]\nlayer = 5e-3\nrow = {row}");
+        fs::write(folder.path().join(name), profile).unwrap();
+    }
     let mut command = Command::new(env!("CARGO_BIN_EXE_laneway"));
-    command.current_dir(&folder).args(["check", policy]).args(flags.split_whitespace());
+    command.current_dir(&folder).args(["check", policy]).args(shlex::split(flags).unwrap());
     let output = command.output().unwrap();
     let text = |bytes| String::from_utf8(bytes).unwrap();
     (output.status.code(), text(output.stdout), text(output.stderr))
@@ -76,11 +82,26 @@ fn cases_have_the_labels_that_a_policy_names() {
 }
 
 #[test]
+fn a_promise_is_judged_at_the_speed_of_the_profile() {
+    let (status, out, _) = check("pause.lane", "--profile quick.toml --cases 32");
+    assert!(status == Some(0) && out.contains("on profile quick.toml, passed 32"), "{out}");
+    let applied = out.lines().find(|line| line.contains("longest_pause")).expect(&out);
+    assert!(!applied.ends_with("not tested"), "{out}");
+
+    let (status, out, error) = check("pause.lane", "--profile 'slow one.toml' --cases 32");
+    assert!(status == Some(1) && out.contains("paused for") && out.contains("slots 7"), "{out}");
+    let flags = error.split_once("; ").unwrap().1.split_once(" replays").unwrap().0;
+    assert!(flags.starts_with("--profile 'slow one.toml' --seed"), "{flags}");
+    assert_eq!(check("pause.lane", flags), (status, out, error));
+}
+
+#[test]
 fn nothing_passes_without_being_checked() {
     let refusals = [
         ("typo.lane", "", "typo.lane:2:1"),
         ("missing.lane", "", "missing.lane"),
         ("default", "--cases 0", "--cases"),
+        ("default", "--profile missing.toml", "missing.toml"),
     ];
     for (policy, flags, cause) in refusals {
         let (status, out, error) = check(policy, flags);

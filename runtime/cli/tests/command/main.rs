@@ -24,6 +24,7 @@ mod run;
 mod serve;
 #[cfg(unix)]
 mod served;
+mod show;
 mod simulate;
 mod split;
 #[cfg(all(feature = "sycl", feature = "hub"))]

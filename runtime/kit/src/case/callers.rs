@@ -98,7 +98,7 @@ fn call(
 }
 
 /// Draws up to three pictures, which may touch each other and either end of the prompt.
-fn pictures(input: &mut Choices<'_>, prompt: u32, unit: u32) -> Vec<Picture> {
+pub(super) fn pictures(input: &mut Choices<'_>, prompt: u32, unit: u32) -> Vec<Picture> {
     let (mut pictures, mut free_from) = (Vec::new(), 0);
     for _ in 0..input.pick([1, 1, 2, 3]) {
         if free_from < prompt {
@@ -114,7 +114,7 @@ fn pictures(input: &mut Choices<'_>, prompt: u32, unit: u32) -> Vec<Picture> {
 }
 
 /// Gives a request some of the attributes that rules and the prefix cache tell requests apart by.
-fn described(input: &mut Choices<'_>, mut request: Request) -> Request {
+pub(super) fn described(input: &mut Choices<'_>, mut request: Request) -> Request {
     let millis = Duration::from_millis;
     request.priority = input.pick([0, 0, 0, 1, 2, -1]);
     request.tenant = input.pick([None, Some("a"), Some("b"), Some("a"), Some("c")]).map(Into::into);

@@ -9,8 +9,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use laneway_core::{Attribute, Mark, Quantity, Threshold};
 
-use super::Case;
 use super::stretch::{self, Load, Stretch};
+use super::{Case, Machine};
 use crate::choices::{self, Choices};
 
 /// The numbers and texts that one policy compares requests with.
@@ -62,9 +62,14 @@ impl Marks {
     }
 
     /// The case that `seed` generates, adapted to the numbers and texts that the policy compares
-    /// requests with.
-    pub(crate) fn case(&self, seed: u64) -> Case {
-        let mut case = self.stretched(seed).unwrap_or_else(|| Case::from_seed(seed));
+    /// requests with. It runs on `machine` if there is one, and otherwise on a generated device.
+    pub(crate) fn case(&self, seed: u64, machine: Option<&Machine>) -> Case {
+        let mut case = match (self.stretched(seed), machine) {
+            (Some(case), Some(machine)) => machine.host(case, seed),
+            (Some(case), None) => case,
+            (None, Some(machine)) => machine.case(seed),
+            (None, None) => Case::from_seed(seed),
+        };
         self.assign_texts(&mut case);
         case
     }

@@ -4,15 +4,18 @@ mod callers;
 mod device;
 mod guesses;
 mod hybrid;
+mod machine;
 mod marks;
 mod shrink;
 mod stretch;
 
+use std::sync::Arc;
 use std::time::Duration;
 
 pub use guesses::Guesses;
 use laneway_core::{Capabilities, LinearCosts, Rules};
-use laneway_sim::{Bug, Experts, Mishap, Sim};
+use laneway_sim::{Bug, Experts, Mishap, Profile, Sim};
+pub(crate) use machine::Machine;
 pub(crate) use marks::Marks;
 use proptest::strategy::{NewTree, Strategy};
 use proptest::test_runner::TestRunner;
@@ -26,6 +29,9 @@ use crate::{Call, Trial};
 const OVERLOAD_SLOWDOWN: f64 = 40.0;
 
 /// A simulated device and a workload for it: everything that a trial needs except the policy.
+///
+/// In a [check on a profile](crate::Check::profile), the profile alone makes the device. Changes to
+/// `capabilities`, `costs` and `experts` then have no effect on it.
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct Case {
@@ -52,6 +58,8 @@ pub struct Case {
     is_quick: bool,
     /// Whether the requests are so long that the simulator only spot-checks their pages.
     is_spot_checked: bool,
+    /// The profile that makes the device, if one does, and the seed of that device's jitter.
+    profile: Option<(Arc<Profile>, u64)>,
 }
 
 /// The scale that a case's device and workload share.
@@ -79,6 +87,7 @@ impl Case {
             calls,
             is_quick: true,
             is_spot_checked: false,
+            profile: None,
         }
     }
 
@@ -156,11 +165,21 @@ impl Case {
         case
     }
 
+    /// The profile of the case's device, unless that device was generated.
+    pub fn profile(&self) -> Option<&Profile> {
+        self.profile.as_ref().map(|(profile, _)| &**profile)
+    }
+
     /// A new simulator of the case's device.
     pub fn sim(&self) -> Sim {
-        let sim = Sim::new(self.capabilities.clone()).with_costs(self.costs);
+        let sim = match &self.profile {
+            Some((profile, _seed)) => Sim::from_profile(profile),
+            None => {
+                let sim = Sim::new(self.capabilities.clone()).with_costs(self.costs);
+                self.experts.into_iter().fold(sim, Sim::with_experts)
+            }
+        };
         let sim = if self.is_spot_checked { sim.spot_checked() } else { sim };
-        let sim = self.experts.into_iter().fold(sim, Sim::with_experts);
         self.bug.into_iter().fold(sim, Sim::with_bug).with_mishaps(self.mishaps.iter().copied())
     }
 

@@ -75,10 +75,14 @@ impl ValueTree for Shrinker {
 fn edits(case: &Case) -> Vec<Edit> {
     let calls = 0..case.calls.len();
     let mut edits: Vec<Edit> = Vec::new();
+    if case.profile().is_some() {
+        edits.extend(wholesale(calls.len()));
+    }
     for index in calls.clone().rev() {
         edits.push(Box::new(move |case| remove(case, index)));
     }
-    edits.extend(DEVICE.iter().map(|&edit| Box::new(edit) as Edit));
+    let device = DEVICE.iter().filter(|_| case.profile().is_none());
+    edits.extend(ENGINE.iter().chain(device).map(|&edit| Box::new(edit) as Edit));
     for index in 0..case.mishaps.len() {
         edits.push(Box::new(move |case| _ = case.mishaps.remove(index)));
     }
@@ -88,6 +92,24 @@ fn edits(case: &Case) -> Vec<Edit> {
         }
         for (resize, size) in iproduct!(RESIZES, SIZES) {
             edits.push(Box::new(move |case| resize(&mut case.calls[index].request, *size)));
+        }
+    }
+    edits
+}
+
+/// The edits that change many of a case's `calls` at once: they remove half of them, a quarter and
+/// so on, or halve every prompt or answer. A profile's case can have hundreds of calls and millions
+/// of tokens, and is too slow to run again for each call.
+fn wholesale(calls: usize) -> Vec<Edit> {
+    let mut edits: Vec<Edit> = Vec::new();
+    for resize in RESIZES {
+        edits.push(Box::new(|case| {
+            case.calls.iter_mut().for_each(|call| resize(&mut call.request, |it| it.div_ceil(2)));
+        }));
+    }
+    for size in (1..usize::BITS).map(|halvings| calls >> halvings).take_while(|&size| size > 1) {
+        for start in (0..=calls - size).step_by(size) {
+            edits.push(Box::new(move |case| (0..size).for_each(|_| remove(case, start))));
         }
     }
     edits
@@ -105,10 +127,12 @@ fn remove(case: &mut Case, index: usize) {
     }
 }
 
-/// The edits that simplify the device, and the case as a whole.
+/// The edits that simplify how the engine is run.
+const ENGINE: &[fn(&mut Case)] = &[|case| case.reload = None, |case| case.buffer = 256];
+
+/// The edits that simplify a generated device. A profile's machine stays as it is.
 const DEVICE: &[fn(&mut Case)] = &[
     |case| case.capabilities.slots = (case.capabilities.slots - 1).max(1),
-    |case| case.reload = None,
     |case| case.experts = None,
     |case| (case.guesses, case.capabilities.max_guesses) = (None, 0),
     |case| case.capabilities.recurrence = None,
@@ -118,7 +142,6 @@ const DEVICE: &[fn(&mut Case)] = &[
     },
     |case| case.capabilities.coordinates = false,
     |case| _ = case.capabilities.lookups.pop(),
-    |case| case.buffer = 256,
     |case| case.capabilities.batch_groups = 1,
     // This edit merges all stages into one. The next cuts that stage to one layer, and scales its
     // costs so that a step takes as long as before.

@@ -18,7 +18,7 @@ use crate::{Call, Consumer, Cue, Start};
 
 /// The longest prompt of an ordinary case (one that isn't stretched), as a multiple of the case's
 /// [`Scale::unit`].
-const LONG_PROMPT: u32 = 160;
+pub(super) const LONG_PROMPT: u32 = 160;
 
 /// Of the calls that are added to make the queue long, this many wait to be served. The rest
 /// cancel, since a long queue is slow to drain.
@@ -312,14 +312,23 @@ fn deepen(case: &mut Case, layers: u32) {
 fn slow_down(case: &mut Case, factor: f64) {
     scale_costs(&mut case.costs, factor);
     case.costs.step *= factor;
-    for call in &mut case.calls {
-        if let Start::At(time) | Start::After(_, time) | Start::Continuing(_, time) =
-            &mut call.start
+    retime(&mut case.calls, factor);
+}
+
+/// Makes the callers wait `factor` times as long before they send, cancel or ask for a yield.
+pub(super) fn retime(calls: &mut [Call], factor: f64) {
+    for call in calls {
+        if let Start::At(time)
+        | Start::After(_, time)
+        | Start::Continuing(_, time)
+        | Start::On(_, Cue::After(time)) = &mut call.start
         {
             *time = time.mul_f64(factor);
         }
-        if let Some(Cue::After(time)) = &mut call.cancel {
-            *time = time.mul_f64(factor);
+        for cue in [&mut call.cancel, &mut call.yields] {
+            if let Some(Cue::After(time)) = cue {
+                *time = time.mul_f64(factor);
+            }
         }
     }
 }

@@ -13,12 +13,13 @@ use std::sync::Arc;
 use counts::Counts;
 use derive_setters::Setters;
 use laneway_core::{Event, Rules, Settings, View};
+use laneway_sim::Profile;
 pub use outcome::{CheckError, Counterexample, Summary};
 use parking_lot::Mutex;
 use proptest::strategy::ValueTree;
 use situations::{Coverage, Situation};
 
-use crate::case::Marks;
+use crate::case::{Machine, Marks};
 use crate::invariants::Watch;
 use crate::{Breach, Case, Run, Shrinker, Trial, Violation};
 
@@ -94,6 +95,7 @@ pub struct Check<'a> {
     /// fail the check.
     #[setters(generate, bool, rename = "allow_guard")]
     allows_guard: bool,
+    machine: Option<Machine>,
     adapters: Vec<Adapter<'a>>,
     invariants: Vec<Box<dyn Fn() -> Watch + 'a>>,
     required: Vec<Situation>,
@@ -110,7 +112,33 @@ impl<'a> Check<'a> {
     pub fn new<P: Into<Rules>>(policy: impl Fn() -> P + 'a) -> Self {
         let (seed, settings, allows_guard, adapters, invariants, required) = Default::default();
         let (policy, cases) = (Box::new(move || policy().into()), Self::CASES);
-        Self { policy, cases, seed, settings, allows_guard, adapters, invariants, required }
+        let machine = None;
+        Self {
+            policy,
+            cases,
+            seed,
+            settings,
+            allows_guard,
+            machine,
+            adapters,
+            invariants,
+            required,
+        }
+    }
+
+    /// Makes [`run`](Self::run) put every case on the machine that `profile` describes, with a
+    /// workload that is scaled to its sizes and speeds. The policy's promises are then judged at
+    /// that machine's speed, and a failing case keeps the machine as it shrinks.
+    ///
+    /// ```
+    /// use laneway_core::Rules;
+    /// use laneway_testkit::{Check, sim::Profile};
+    ///
+    /// Check::new(Rules::default).profile(Profile::load("two-cards")?).cases(16).run()?;
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn profile(self, profile: Profile) -> Self {
+        Self { machine: Some(Machine::new(profile)), ..self }
     }
 
     /// Changes each case before it is run, for example to add the labels or lengths that your Rust
@@ -174,7 +202,7 @@ impl<'a> Check<'a> {
     }
 
     fn case(&self, marks: &Marks, seed: u64) -> Case {
-        let mut case = marks.case(seed);
+        let mut case = marks.case(seed, self.machine.as_ref());
         // Make repeating callers send enough requests that another request can be passed over more
         // often than the guard's patience allows.
         for call in case.calls.iter_mut().filter(|call| call.repeats > 0) {
@@ -214,7 +242,8 @@ impl<'a> Check<'a> {
             let case = tree.current();
             let run = self.trial(&case).run(case.calls.clone());
             let tokens: usize = run.records.iter().map(|record| record.prompt.get()).sum();
-            spent += 1 + run.steps.len() + tokens / 64;
+            // A profile's pages are only spot-checked, so its tokens cost less to simulate.
+            spent += 1 + run.steps.len() + tokens / if self.machine.is_some() { 256 } else { 64 };
             goes_on = match self.fault(&run).filter(|it| it.breach == best.1.breach) {
                 Some(violation) => {
                     best = (case, violation.clone());

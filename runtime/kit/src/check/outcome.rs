@@ -55,7 +55,11 @@ pub enum CheckError {
 
 /// A small case that a policy fails.
 #[derive(Clone, Debug, derive_more::Display, PartialEq)]
-#[display("fails {}\n\n{story}\n\nSeed {seed} replays this.", violation.name())]
+#[display(
+    "fails {}\n\n{story}\n\nSeed {seed} replays this{}.",
+    violation.name(),
+    case.profile().map_or("", |_| " on the same profile")
+)]
 #[non_exhaustive]
 pub struct Counterexample {
     /// The first violation in the case.

@@ -1,5 +1,7 @@
 //! The ways in which a checkpoint stores numbers.
 
+use crate::Bytes;
+
 /// Defines [`Dtype`] from a table of each dtype's name, and the numbers and bytes in its block.
 macro_rules! dtypes {
     ($($(#[$doc:meta])* $dtype:ident { name: $name:tt, block: $block:tt, size: $size:tt })*) => {
@@ -93,6 +95,13 @@ impl Dtype {
     pub fn size_of(self, numbers: u64) -> Option<u64> {
         let block = self.block() as u64;
         (numbers / block).checked_mul(self.size() as u64).filter(|_| numbers.is_multiple_of(block))
+    }
+
+    /// The memory that `numbers` weights take on a device that keeps quantised ones as they are
+    /// stored, and all others in bf16.
+    pub fn size_in_memory(self, numbers: u64) -> Bytes {
+        let kept = if self.is_quantised() { self } else { Self::Bf16 };
+        Bytes(numbers.div_ceil(kept.block() as u64).saturating_mul(kept.size() as u64))
     }
 
     /// Whether several numbers share a scale.

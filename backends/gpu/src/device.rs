@@ -153,8 +153,7 @@ impl<D: Driver> Device for Gpu<D> {
     }
 
     fn room_for(&self, dtype: Dtype, numbers: u64) -> Bytes {
-        let kept = if dtype.is_quantised() { dtype } else { Dtype::Bf16 };
-        Bytes(numbers.div_ceil(kept.block() as u64).saturating_mul(kept.size() as u64))
+        dtype.size_in_memory(numbers)
     }
 
     fn rounds(&self, _: Dtype) -> bool {

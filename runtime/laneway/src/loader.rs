@@ -3,15 +3,16 @@
 use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 
+use laneway_gguf::Gguf;
 use laneway_models::{Checkpoint, Config};
 use laneway_text::Tokenizer;
 
-use crate::device::{ExpertMatmul, Slack};
+use crate::device::{DataSheet, Estimate, ExpertMatmul, Slack};
 use crate::hardware::Placement;
 use crate::locate::{Files, find};
 use crate::template_file::TemplateFile;
 use crate::watcher::{Interest, Watcher};
-use crate::{Bytes, DeviceChoice, LayerSplit, LoadError, LoadProgress, Model, Weights};
+use crate::{Bytes, DeviceChoice, LayerSplit, Limits, LoadError, LoadProgress, Model, Weights};
 
 /// Loads a model from a folder, from a GGUF file or from the Hugging Face hub.
 ///
@@ -234,6 +235,26 @@ impl Loader {
     /// law, for measuring an expert cache.
     pub fn zipf_weights(&self, seed: u64) -> Result<Weights, LoadError> {
         self.draw(|config| Checkpoint::zipf(config, seed))
+    }
+
+    /// Estimates the model's back end, within `limits`, on a card that is known only from its data
+    /// sheet. Only the model's config is read, or a GGUF file's header, and no device is opened.
+    ///
+    /// The weights have `weight_bits` each, scales included. By default they have a GGUF file's own
+    /// types, or are in bf16.
+    pub fn estimate(
+        &self,
+        sheet: DataSheet,
+        weight_bits: Option<f64>,
+        mut limits: Limits,
+    ) -> Result<Estimate, LoadError> {
+        let path = find(&self.model, Files::Config, &self.watcher)?;
+        let checkpoint = match Gguf::is_at(&path) {
+            true => Checkpoint::open(&path)?,
+            false => Checkpoint::random(Config::read(&path)?, 0),
+        };
+        limits.expert_memory = limits.expert_memory.or(self.placement.expert_memory);
+        Ok(self.with_encoder(checkpoint)?.estimate(sheet, weight_bits, limits)?)
     }
 
     fn draw(&self, checkpoint: impl FnOnce(Config) -> Checkpoint) -> Result<Weights, LoadError> {

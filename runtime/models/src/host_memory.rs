@@ -24,11 +24,12 @@ pub(crate) struct HostMemory {
 }
 
 impl HostMemory {
+    pub(crate) const UNLIMITED: Self = Self { resident: Bytes::MAX, total: Bytes::MAX };
+
     /// Finds the memory from the machine's size and the process's control groups, on Linux. On
     /// other systems, the memory is taken to be unlimited.
     pub(crate) fn find() -> Self {
-        let unlimited = Self { resident: Bytes::MAX, total: Bytes::MAX };
-        Self::read(&|path| fs::read_to_string(path).ok()).unwrap_or(unlimited)
+        Self::read(&|path| fs::read_to_string(path).ok()).unwrap_or(Self::UNLIMITED)
     }
 
     /// What is left once `taken` bytes are in use.

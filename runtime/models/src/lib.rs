@@ -43,11 +43,14 @@ mod samplers;
 mod score;
 mod spec;
 mod split;
+mod target;
 mod transfer;
 mod vision;
 mod weights;
 
-pub use backend::{Limits, ModelBackend, StageCounts, StageMemory};
+pub use backend::{
+    DataSheet, Estimate, EstimatedExperts, Limits, ModelBackend, StageCounts, StageMemory,
+};
 pub use checkpoint::Checkpoint;
 pub use config::Config;
 pub use error::ModelError;

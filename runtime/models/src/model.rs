@@ -5,6 +5,7 @@ use std::sync::Arc;
 use laneway_core::{Bytes, TokenId};
 use laneway_device::Device;
 
+use crate::host_memory::HostMemory;
 use crate::placement::{Placement, Placer};
 use crate::weights::{Report, StageWeights};
 use crate::{Checkpoint, Config, Limits, ModelBackend, ModelError, Progress, SplitModel, score};
@@ -43,7 +44,8 @@ impl<D: Device> Model<D> {
         mut progress: impl FnMut(Progress),
     ) -> Result<Self, ModelError> {
         let layers = 0..checkpoint.config().spec.layers.len();
-        let placement = Placer::new(checkpoint, expert_memory).place(&mut device, &layers)?;
+        let placement = Placer::new(checkpoint, expert_memory, HostMemory::find())
+            .place(&mut device, &layers)?;
         Self::load_stage(device, checkpoint, placement, &mut |so_far| {
             progress(so_far);
             Ok(())

@@ -4,13 +4,14 @@
 use std::ops::Range;
 
 use laneway_core::Bytes;
-use laneway_device::{Device, DeviceError, Program};
+use laneway_device::{DeviceError, Program};
 
 use crate::backend::{PICTURE_ROWS, Reserve};
 use crate::decoder::Decoder;
 use crate::error::{ModelError, Result};
 use crate::host_memory::HostMemory;
 use crate::offload::Budget;
+use crate::target::Target;
 use crate::vision::{Encoder, Schedule};
 use crate::{Checkpoint, Config};
 
@@ -68,14 +69,18 @@ pub(crate) struct Placer<'a> {
 }
 
 impl<'a> Placer<'a> {
-    pub(crate) fn new(checkpoint: &'a Checkpoint, expert_memory: Option<Bytes>) -> Self {
-        Self { checkpoint, expert_memory, host: HostMemory::find() }
+    pub(crate) fn new(
+        checkpoint: &'a Checkpoint,
+        expert_memory: Option<Bytes>,
+        host: HostMemory,
+    ) -> Self {
+        Self { checkpoint, expert_memory, host }
     }
 
     /// Checks that `device` can run `layers` and has room for them, and readies its kernels.
     pub(crate) fn place(
         &mut self,
-        device: &mut impl Device,
+        device: &mut dyn Target,
         layers: &Range<usize>,
     ) -> Result<Placement> {
         let (checkpoint, config) = (self.checkpoint, self.checkpoint.config());
@@ -86,10 +91,10 @@ impl<'a> Placer<'a> {
         // subset of the operations, so the device accepts that too.
         let resident = decoder(false)?;
         let program = &resident.blueprint.program;
-        device.prepare(program)?;
+        device.accept(program)?;
         let encoder = config.vision.filter(|_| layers.start == 0);
         let encoder = encoder.map(|vision| Encoder::prepare(vision, device)).transpose()?;
-        let info = device.info();
+        let info = device.describe();
         let for_pictures = encoder.iter().map(|it| Schedule::new(it, &info, PICTURE_ROWS).memory());
         let reserve = Reserve::new(&info, &config.spec, layers, for_pictures.sum());
         let placement = |decoder, weights, pinned, budget| {
@@ -98,16 +103,15 @@ impl<'a> Placer<'a> {
             Placement { config, is_random, layers, decoder, encoder, weights, pinned, budget }
         };
 
-        let budget = match (program.experts(), device.slots(), self.expert_memory) {
-            (Some(shape), Some(slots), _) => {
-                Some(Budget::new(slots, checkpoint, layers, program, shape)?)
-            }
-            (Some(_), None, Some(_)) => {
+        let budget = program.experts().map(|it| device.budget(checkpoint, layers, program, it));
+        let budget = match (budget.transpose()?, self.expert_memory) {
+            (Some(Some(budget)), _) => Some(budget),
+            (Some(None), Some(_)) => {
                 let cause = format!("{} has no expert cache to size", info.name);
                 return Err(DeviceError::Unsupported(cause).into());
             }
             // A stage with only dense layers is fine, as long as another stage has experts.
-            (None, _, Some(_)) if config.shape().experts.is_none() => {
+            (None, Some(_)) if config.shape().experts.is_none() => {
                 return Err(ModelError::NoExpertCache { cause: "the model has no experts" });
             }
             _ => None,
@@ -117,9 +121,8 @@ impl<'a> Placer<'a> {
         let (weights, room) = (rest + experts, info.free_memory.unwrap_or(self.host.total));
         let is_card = info.is_card();
         let in_host = |size| if is_card { Bytes::ZERO } else { size };
-        let stored = budget.as_ref().zip(device.slots());
         let stored =
-            stored.map_or(Bytes::ZERO, |(it, slots)| it.total(|one| slots.stored_size(one)));
+            budget.as_ref().map_or(Bytes::ZERO, |it| it.total(|one| device.host_size(one)));
         // Experts that are stored on the host for a card are in pinned memory, and so can't be
         // swapped out.
         let pinnable = self.host.resident;

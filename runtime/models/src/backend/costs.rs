@@ -6,30 +6,14 @@ use std::time::Duration;
 use laneway_core::{Capabilities, CostModel, Rows, Work};
 use laneway_offload::{Overlap, StreamingCost};
 
-use crate::blocks::Cost;
+use super::Roofline;
+use crate::blocks::{Cost, Kind};
 use crate::spec::{LayerSpec, ModelSpec};
-use crate::split::LoadedStage;
-
-/// The seconds that a layer takes with nothing to do: launching its kernels, or waking threads.
-const LAYER_OVERHEAD: f64 = 20e-6;
+use crate::split::PlacedStage;
 
 /// Roughly the seconds that it takes to reduce each logit of a scored row. The scheduler corrects
 /// this by what such steps really take.
 const SCORED_LOGIT: f64 = 1e-9;
-
-/// One device's peak speeds: floating-point operations a second, and bytes a second from memory.
-#[derive(Clone, Copy, Debug)]
-struct Roofline {
-    flops: f64,
-    bandwidth: f64,
-}
-
-impl Roofline {
-    /// An operation takes as long as its arithmetic or its memory traffic, whichever is slower.
-    fn seconds(self, cost: Cost) -> f64 {
-        (2.0 * cost.products / self.flops).max(2.0 * cost.numbers / self.bandwidth)
-    }
-}
 
 /// The layers of one stage that have the same spec, and so the same cost.
 #[derive(Debug)]
@@ -44,7 +28,7 @@ struct LayerGroup {
 impl LayerGroup {
     /// The estimated seconds that `work` takes in one of this group's layers.
     fn seconds(&self, model: &ModelSpec, work: &Work) -> f64 {
-        let mut busy = LAYER_OVERHEAD;
+        let mut busy = self.device.layer_overhead;
         self.spec.costs(model, work, |cost| busy += self.device.seconds(cost));
         match self.link.as_ref().zip(self.spec.experts()) {
             Some((link, experts)) => {
@@ -68,12 +52,12 @@ pub(super) struct Costs {
 }
 
 impl Costs {
-    pub(super) fn new(stages: &[Box<dyn LoadedStage>], capabilities: &Capabilities) -> Self {
+    pub(super) fn new(stages: &[&dyn PlacedStage], capabilities: &Capabilities) -> Self {
         let spec = &stages[0].placement().config.spec;
         let mut groups = Vec::<LayerGroup>::new();
         for (stage, declared) in stages.iter().zip(&capabilities.stages) {
             let (placement, info) = (stage.placement(), stage.info());
-            let device = Roofline { flops: info.flops, bandwidth: info.bandwidth };
+            let device = stage.roofline();
             let link = declared.lending.zip(placement.budget.as_ref()).map(|(lending, budget)| {
                 let mean_size = budget.total(|size| size).0 as f64 / f64::from(lending.experts);
                 StreamingCost {
@@ -123,7 +107,11 @@ impl CostModel for Costs {
         let ((first, unit), (last, head)) = (self.encoder, self.head);
         let head = last.seconds(Cost::matmul(Rows(work.logit_rows()), head))
             + f64::from(work.scored) * self.spec.vocabulary as f64 * SCORED_LOGIT;
-        let encoder = first.seconds(Cost { products: work.encoded as f64 * unit, numbers: 0.0 });
+        let encoder = first.seconds(Cost {
+            products: work.encoded as f64 * unit,
+            numbers: 0.0,
+            kind: Kind::Other,
+        });
         Duration::try_from_secs_f64(self.layers(work) + head + encoder).unwrap_or(Duration::MAX)
     }
 }

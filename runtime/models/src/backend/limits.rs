@@ -9,7 +9,7 @@ use super::pool::LEAST_POOL;
 use super::states::LEAST_STATES;
 use crate::error::{ModelError, Result};
 use crate::spec::ModelSpec;
-use crate::split::LoadedStage;
+use crate::split::PlacedStage;
 
 const MOST_SLOTS: u32 = 1 << 12;
 const MOST_ROWS: u32 = 1 << 20;
@@ -121,7 +121,7 @@ impl Limits {
     /// The capabilities of a back end with these limits on the devices of `stages`. The pool and the
     /// states in the result are the most that the limits allow. The caller must still fit them to
     /// the memory.
-    pub(super) fn capabilities(self, stages: &[Box<dyn LoadedStage>]) -> Result<Capabilities> {
+    pub(super) fn capabilities(self, stages: &[&dyn PlacedStage]) -> Result<Capabilities> {
         let (check, spec) = (ModelError::check_limit, &stages[0].placement().config.spec);
         let infos: Vec<_> = stages.iter().map(|stage| stage.info()).collect();
         let on_cards = infos.iter().all(|info| info.is_card());

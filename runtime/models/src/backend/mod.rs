@@ -1,10 +1,12 @@
 //! A model as an engine's back end.
 
 mod costs;
+mod estimate;
 mod limits;
 mod memory;
 mod pipeline;
 mod pool;
+mod roofline;
 mod runner;
 mod setup;
 mod states;
@@ -20,6 +22,7 @@ use laneway_offload::UnfinishedReads;
 use parking_lot::Mutex;
 
 use self::costs::Costs;
+pub use self::estimate::{DataSheet, Estimate, EstimatedExperts};
 pub use self::limits::Limits;
 use self::limits::longest;
 pub(crate) use self::limits::{PICTURE_ROWS, Reserve};
@@ -27,11 +30,12 @@ pub use self::memory::StageMemory;
 pub use self::pipeline::StageCounts;
 use self::pipeline::{Pipeline, StageThread};
 use self::pool::Sizer;
+pub(crate) use self::roofline::Roofline;
 pub(crate) use self::setup::{Buffers, Unpooled};
 use crate::error::{ModelError, Result};
 use crate::host_memory::HostMemory;
 use crate::offload::ExpertMeter;
-use crate::split::LoadedStage;
+use crate::split::{LoadedStage, PlacedStage};
 use crate::vision;
 
 /// About how long the read that warms a device up may take.
@@ -60,19 +64,8 @@ pub struct ModelBackend {
 impl ModelBackend {
     pub(crate) fn new(stages: &[Box<dyn LoadedStage>], limits: Limits) -> Result<Self> {
         let config = &stages[0].placement().config;
-        let mut capabilities = limits.capabilities(stages)?;
-        let sizer = Sizer::new(limits, stages, HostMemory::find(), capabilities.max_rows)?;
-        sizer.fit_states(&mut capabilities, 0)?;
-        // Only a default pool is sized here. A pool that the user asked for is checked later,
-        // against the memory that the buffers leave.
-        if limits.pool.is_none() {
-            capabilities.pages = sizer.pages(&capabilities, 0)?;
-        }
-        let costs = Costs::new(stages, &capabilities);
-        let (first, picture) = (&stages[0], limits.largest_picture(capabilities.context)?);
-        let encoder = first.placement().encoder.as_ref();
-        let encoder = encoder.map(|it| vision::Schedule::new(it, &first.info(), picture));
-        capabilities.encoder = encoder.map(|encoder| encoder.declare(costs.encoder_unit()));
+        let placed = Vec::from_iter(stages.iter().map(|stage| &**stage as &dyn PlacedStage));
+        let (sizer, mut capabilities) = declare(&placed, limits, HostMemory::find())?;
         let layers = |index: usize| stages[index].placement().layers.clone();
         let blame = |index| ModelError::on_stage(index, layers(index), stages.len());
         let allocate = |index: usize| stages[index].allocate(index, &capabilities);
@@ -84,9 +77,7 @@ impl ModelBackend {
         // pool.
         let mut pooled = Vec::new();
         for (index, buffers) in buffers.into_iter().enumerate() {
-            let states = sizer.fit_states(&mut capabilities, index)?;
-            let pages = sizer.pages(&capabilities, index)?;
-            capabilities.pages = pages.min(capabilities.pages);
+            let states = sizer.settle(&mut capabilities, index)?;
             pooled.push(buffers.with_pool(capabilities.pages, states).map_err(blame(index))?);
         }
         let (max_rows, mut experts) = (capabilities.max_rows, ExpertMeter::default());
@@ -95,7 +86,7 @@ impl ModelBackend {
         });
         let caches = caches.collect::<Result<Vec<_>>>()?;
         let (memory, spare) = (sizer.report(&capabilities, &caches), sizer.spare(&capabilities));
-        let costs = Arc::new(Costs::new(stages, &capabilities));
+        let costs = Arc::new(Costs::new(&placed, &capabilities));
 
         let warm_up = (warm_up_rows(&capabilities, &costs), warm_up_parts(&capabilities, &costs));
         let (mut read_threads, mut decode_threads) = (Vec::new(), Vec::new());
@@ -190,6 +181,29 @@ impl Backend for ModelBackend {
     fn costs(&self) -> Arc<dyn CostModel> {
         self.costs.clone()
     }
+}
+
+/// The capabilities of a back end before its buffers are allocated, and the sizer that then fits its
+/// states and its pool to the memory that is left.
+fn declare<'a>(
+    stages: &'a [&'a dyn PlacedStage],
+    limits: Limits,
+    host: HostMemory,
+) -> Result<(Sizer<'a>, Capabilities)> {
+    let mut capabilities = limits.capabilities(stages)?;
+    let sizer = Sizer::new(limits, stages, host, capabilities.max_rows)?;
+    sizer.fit_states(&mut capabilities, 0)?;
+    // Only a default pool is sized here. A pool that the user asked for is checked later,
+    // against the memory that the buffers leave.
+    if limits.pool.is_none() {
+        capabilities.pages = sizer.pages(&capabilities, 0)?;
+    }
+    let costs = Costs::new(stages, &capabilities);
+    let (first, picture) = (&stages[0], limits.largest_picture(capabilities.context)?);
+    let encoder = first.placement().encoder.as_ref();
+    let encoder = encoder.map(|it| vision::Schedule::new(it, &first.info(), picture));
+    capabilities.encoder = encoder.map(|encoder| encoder.declare(costs.encoder_unit()));
+    Ok((sizer, capabilities))
 }
 
 fn warm_up_rows(capabilities: &Capabilities, costs: &Costs) -> Rows {

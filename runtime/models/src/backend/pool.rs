@@ -6,7 +6,7 @@ use super::states::Wishes;
 use super::{Limits, StageMemory};
 use crate::error::{ModelError, Result};
 use crate::host_memory::HostMemory;
-use crate::split::LoadedStage;
+use crate::split::PlacedStage;
 
 /// The default size of a pool in host memory. Only the pages that have been written take up RAM.
 const HOST_POOL: Bytes = Bytes(4 << 30);
@@ -23,7 +23,7 @@ const LONG_REQUEST: Tokens = Tokens(32 << 10);
 /// Sizes the pool of a back end whose stages are `stages`.
 pub(super) struct Sizer<'a> {
     limits: Limits,
-    stages: &'a [Box<dyn LoadedStage>],
+    stages: &'a [&'a dyn PlacedStage],
     /// The host memory that the weights and the expert caches of all stages leave.
     host: HostMemory,
     /// The memory that each stage had free before its buffers and pool were allocated, if known.
@@ -47,7 +47,7 @@ impl<'a> Sizer<'a> {
     /// `host` is all the memory that the process can have, and `max_rows` is the tallest step.
     pub(super) fn new(
         limits: Limits,
-        stages: &'a [Box<dyn LoadedStage>],
+        stages: &'a [&'a dyn PlacedStage],
         mut host: HostMemory,
         max_rows: Rows,
     ) -> Result<Self> {
@@ -65,7 +65,7 @@ impl<'a> Sizer<'a> {
             host = host.less(given);
         }
         let free = stages.iter().map(|stage| {
-            stage.info().free_memory.or(is_known.then(|| share_of(host.total, &**stage, stages)))
+            stage.info().free_memory.or(is_known.then(|| share_of(host.total, *stage, stages)))
         });
         Ok(Self { limits, stages, host, at_first: free.collect() })
     }
@@ -77,8 +77,8 @@ impl<'a> Sizer<'a> {
         each.try_fold(Pages::MAX, |fewest, (index, stage)| {
             let pages = match self.limits.pool {
                 _ if stage.placement().kv_bytes() == Bytes::ZERO => Ok(Pages::MAX),
-                Some(pool) => self.check(&**stage, capabilities, pool),
-                None => Ok(self.choose(&**stage, capabilities)),
+                Some(pool) => self.check(*stage, capabilities, pool),
+                None => Ok(self.choose(*stage, capabilities)),
             };
             let blame =
                 ModelError::on_stage(index, stage.placement().layers.clone(), self.stages.len());
@@ -92,7 +92,7 @@ impl<'a> Sizer<'a> {
         let Some(mut recurrence) = capabilities.recurrence else { return Ok(0) };
         let wishes = Wishes::new(&self.limits, capabilities.slots, recurrence.size);
         for (index, stage) in self.stages.iter().enumerate().skip(first) {
-            let (placement, stage) = (stage.placement(), &**stage);
+            let (placement, stage) = (stage.placement(), *stage);
             let asked = self.limits.pool.map_or(Pages(0), |pool| capabilities.pages_for(pool));
             let space = self.space(stage, capabilities).less(pool_size(asked, stage, capabilities));
             let states = wishes.states(space, placement.state_bytes()).map_err(|most| {
@@ -106,10 +106,18 @@ impl<'a> Sizer<'a> {
         Ok(recurrence.states)
     }
 
+    /// Fits the states and the pool to what the buffers have left, just before stage `index`
+    /// allocates its share of them. Returns the number of states.
+    pub(super) fn settle(&self, capabilities: &mut Capabilities, index: usize) -> Result<u32> {
+        let states = self.fit_states(capabilities, index)?;
+        capabilities.pages = self.pages(capabilities, index)?.min(capabilities.pages);
+        Ok(states)
+    }
+
     /// The host memory that is left for requests, once the stages on the CPU have their pools.
     pub(super) fn spare(&self, capabilities: &Capabilities) -> Bytes {
         let pools = in_host(self.stages).map(|it| {
-            pool_size(capabilities.pages, &**it, capabilities) + states_size(&**it, capabilities)
+            pool_size(capabilities.pages, it, capabilities) + states_size(it, capabilities)
         });
         self.host.less(pools.sum()).for_defaults()
     }
@@ -119,8 +127,8 @@ impl<'a> Sizer<'a> {
         let all = self.stages.iter().zip(&self.at_first).zip(caches);
         let each = all.map(|((stage, at_first), &expert_cache)| {
             let (info, kv_pool) =
-                (stage.info(), pool_size(capabilities.pages, &**stage, capabilities));
-            let state_pool = states_size(&**stage, capabilities);
+                (stage.info(), pool_size(capabilities.pages, *stage, capabilities));
+            let state_pool = states_size(*stage, capabilities);
             let taken =
                 kv_pool + state_pool + info.free_memory.map_or(Bytes::ZERO, |_| expert_cache);
             StageMemory {
@@ -140,7 +148,7 @@ impl<'a> Sizer<'a> {
 
     fn check(
         &self,
-        stage: &dyn LoadedStage,
+        stage: &dyn PlacedStage,
         capabilities: &Capabilities,
         pool: Tokens,
     ) -> Result<Pages> {
@@ -165,14 +173,14 @@ impl<'a> Sizer<'a> {
         })
     }
 
-    fn choose(&self, stage: &dyn LoadedStage, capabilities: &Capabilities) -> Pages {
+    fn choose(&self, stage: &dyn PlacedStage, capabilities: &Capabilities) -> Pages {
         let space = self.space(stage, capabilities).less(states_size(stage, capabilities));
         let page = pool_size(Pages(1), stage, capabilities);
         space.pool(capabilities, page, self.limits.job).min(stage.most_pages()).max(Pages(1))
     }
 
     /// The memory that `stage` has now for its shares of the pool and of the states.
-    fn space(&self, stage: &dyn LoadedStage, capabilities: &Capabilities) -> Space {
+    fn space(&self, stage: &dyn PlacedStage, capabilities: &Capabilities) -> Space {
         match (stage.info().free_memory, &stage.placement().budget) {
             (None, _) => Space::Host(share_of(self.host.for_defaults(), stage, self.stages)),
             (Some(free), None) => Space::Card(free),
@@ -216,23 +224,23 @@ impl Space {
 
 /// One stage's share of `host` memory, which the stages on the CPU divide in proportion to their
 /// numbers of layers.
-fn share_of(host: Bytes, stage: &dyn LoadedStage, stages: &[Box<dyn LoadedStage>]) -> Bytes {
+fn share_of(host: Bytes, stage: &dyn PlacedStage, stages: &[&dyn PlacedStage]) -> Bytes {
     let layers: usize = in_host(stages).map(|stage| stage.placement().layers.len()).sum();
     Bytes((host.0 / layers.max(1) as u64).saturating_mul(stage.placement().layers.len() as u64))
 }
 
-fn in_host(stages: &[Box<dyn LoadedStage>]) -> impl Iterator<Item = &Box<dyn LoadedStage>> {
-    stages.iter().filter(|stage| !stage.info().is_card())
+fn in_host<'a>(stages: &[&'a dyn PlacedStage]) -> impl Iterator<Item = &'a dyn PlacedStage> {
+    stages.iter().copied().filter(|stage| !stage.info().is_card())
 }
 
 /// The size of so many `pages` of the pool on one stage.
-fn pool_size(pages: Pages, stage: &dyn LoadedStage, capabilities: &Capabilities) -> Bytes {
+fn pool_size(pages: Pages, stage: &dyn PlacedStage, capabilities: &Capabilities) -> Bytes {
     let positions = u64::from(pages.0) * u64::from(capabilities.page_size.0);
     Bytes(stage.placement().kv_bytes().0.saturating_mul(positions))
 }
 
 /// The size of all the recurrent states on one stage.
-fn states_size(stage: &dyn LoadedStage, capabilities: &Capabilities) -> Bytes {
+fn states_size(stage: &dyn PlacedStage, capabilities: &Capabilities) -> Bytes {
     let states = capabilities.recurrence.map_or(0, |it| it.states);
     Bytes(stage.placement().state_bytes().0.saturating_mul(states.into()))
 }

@@ -4,7 +4,7 @@
 use laneway_core::{Bytes, Work};
 use laneway_device::{Activation, Heads, Indexer, Op, OperandId, VectorId};
 
-use super::Cost;
+use super::{Cost, Kind};
 use crate::config::Rope;
 use crate::decoder::LayerBuilder;
 use crate::manifest::Role;
@@ -136,13 +136,13 @@ impl Attention {
         let (mut attended, mut context) = (work.attended as f64, work.context as f64);
         if let Some(Indexer { heads, size, group, groups }) = self.indexer {
             let per_position = size as f64 / group as f64;
-            let products = attended * heads as f64 * per_position / ATTENTION_EFFICIENCY;
-            add(Cost { products, numbers: context * per_position });
+            let products = attended * heads as f64 * per_position;
+            add(Cost { products, numbers: context * per_position, kind: Kind::Attention });
             attended = attended.min(f64::from(work.rows.0) * ((groups + 1) * group) as f64);
             context = context.min(attended);
         }
         let products = attended * 2.0 * heads.query_width() as f64;
         let numbers = context * 2.0 * heads.kv_width() as f64;
-        add(Cost { products: products / ATTENTION_EFFICIENCY, numbers });
+        add(Cost { products, numbers, kind: Kind::Attention });
     }
 }

@@ -3,7 +3,7 @@
 use laneway_core::Work;
 use laneway_device::{Op, OperandId};
 
-use super::Cost;
+use super::{Cost, Kind};
 use crate::decoder::LayerBuilder;
 use crate::manifest::{Conversion, Role};
 
@@ -43,6 +43,6 @@ impl Convolution {
     pub(super) fn cost(self, work: &Work) -> Cost {
         let passing = f64::from(work.rows.0) * self.channels as f64;
         let numbers = 2.0 * passing + Cost::state_traffic(work, self.state_numbers());
-        Cost { products: passing * self.taps as f64, numbers }
+        Cost { products: passing * self.taps as f64, numbers, kind: Kind::Other }
     }
 }

@@ -3,7 +3,7 @@
 use laneway_core::Work;
 use laneway_device::{Columns, DeltaHeads, Gate, Op, OperandId};
 
-use super::{Convolution, Cost};
+use super::{Convolution, Cost, Kind};
 use crate::decoder::LayerBuilder;
 use crate::manifest::{Conversion, Role, Weight};
 
@@ -87,6 +87,6 @@ impl DeltaNet {
         // query.
         let numbers = self.heads.state_numbers();
         let products = f64::from(work.rows.0) * 3.0 * numbers as f64 / RULE_EFFICIENCY;
-        add(Cost { products, numbers: Cost::state_traffic(work, numbers) });
+        add(Cost { products, numbers: Cost::state_traffic(work, numbers), kind: Kind::Other });
     }
 }

@@ -3,7 +3,7 @@
 use laneway_core::{Rows, Work};
 use laneway_device::{ExpertShape, Op, OperandId};
 
-use super::{Cost, Dense};
+use super::{Cost, Dense, Kind};
 use crate::decoder::LayerBuilder;
 use crate::manifest::Role;
 
@@ -68,6 +68,6 @@ impl Experts {
         add(Cost::matmul(work.rows, width as f64 * self.count as f64));
         let expert = 3.0 * width as f64 * self.inner as f64;
         let products = f64::from(work.rows.0) * self.per_row as f64 * expert;
-        add(Cost { products, numbers: self.touched(work.rows) * expert });
+        add(Cost { products, numbers: self.touched(work.rows) * expert, kind: Kind::Weights });
     }
 }

@@ -29,13 +29,23 @@ pub(crate) struct Cost {
     pub(crate) products: f64,
     /// How many distinct bf16 values are fetched from memory.
     pub(crate) numbers: f64,
+    pub(crate) kind: Kind,
+}
+
+/// The kinds of operation that a device runs at different speeds.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Kind {
+    /// A matmul. The values that it fetches are weights, which may be quantised.
+    Weights,
+    Attention,
+    Other,
 }
 
 impl Cost {
     /// The cost of multiplying `rows` rows by matrices that hold `weights` values in all.
     pub(crate) fn matmul(rows: Rows, weights: f64) -> Self {
         let rows = f64::from(rows.0);
-        Self { products: rows * weights, numbers: rows.min(1.0) * weights }
+        Self { products: rows * weights, numbers: rows.min(1.0) * weights, kind: Kind::Weights }
     }
 
     /// The memory traffic, in bf16 values, of reading and writing a state of so many f32 `numbers`

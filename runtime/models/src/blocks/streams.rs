@@ -6,7 +6,7 @@
 use laneway_core::Work;
 use laneway_device::{Columns, Op, OperandId};
 
-use super::Cost;
+use super::{Cost, Kind};
 use crate::decoder::LayerBuilder;
 use crate::manifest::{MixingNames, Role, Weight};
 
@@ -75,6 +75,10 @@ impl Streams {
         const PASSES: f64 = 9.0;
         let all = (self.count * width) as f64;
         add(Cost::matmul(work.rows, all * (2 * self.rank + self.count) as f64));
-        add(Cost { products: 0.0, numbers: PASSES * f64::from(work.rows.0) * all });
+        add(Cost {
+            products: 0.0,
+            numbers: PASSES * f64::from(work.rows.0) * all,
+            kind: Kind::Other,
+        });
     }
 }

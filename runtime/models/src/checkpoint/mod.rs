@@ -14,7 +14,7 @@ use std::ops::Range;
 use std::path::Path;
 
 use laneway_core::Bytes;
-use laneway_device::{Device, Dtype, ExpertShape};
+use laneway_device::{Dtype, ExpertShape};
 use laneway_gguf::Vocabulary;
 
 use self::gguf::GgufFile;
@@ -25,6 +25,7 @@ pub(crate) use self::table::TableRows;
 use crate::Config;
 use crate::error::{ModelError, Result};
 use crate::manifest::{Manifest, Weight};
+use crate::target::Target;
 
 /// A model's config and weights: a folder of safetensors, a GGUF file, or random numbers.
 #[derive(Debug)]
@@ -108,19 +109,17 @@ impl Checkpoint {
     }
 
     pub(crate) fn size_of(&self, weight: &Weight) -> Bytes {
-        let quantised = self.dtype(weight).ok().filter(|dtype| dtype.is_quantised());
-        let dtype = quantised.unwrap_or(Dtype::Bf16);
-        Bytes(weight.len() / dtype.block() as u64 * dtype.size() as u64)
+        self.dtype(weight).unwrap_or(Dtype::Bf16).size_in_memory(weight.len())
     }
 
     /// The memory that a stage's routed experts take on `device`, and the memory that its other
     /// weights take. A device may widen quantised weights, so these can exceed the stored sizes.
     pub(crate) fn sizes_on(
         &self,
-        device: &impl Device,
+        device: &dyn Target,
         layers: &Range<usize>,
     ) -> Result<[Bytes; 2]> {
-        let size = |weight: &Weight| Ok(device.room_for(self.dtype(weight)?, weight.len()));
+        let size = |weight: &Weight| Ok(device.weights_size(self.dtype(weight)?, weight.len()));
         let experts = self.manifest.experts_in(layers).flat_map(|tensors| &tensors.weights);
         let experts = experts.map(size).sum::<Result<Bytes>>()?;
         Ok([experts, self.manifest.stage(layers).map(size).sum::<Result<Bytes>>()? - experts])

@@ -5,12 +5,15 @@ use std::ops::Range;
 
 use laneway_core::plan::lending::Lending;
 use laneway_core::{Bytes, Rows};
-use laneway_device::slots::{ExpertSource, RowRoom, SlotDevice};
-use laneway_device::{Device, ExpertShape, Program};
+use laneway_device::slots::{ExpertSource, RowRoom};
+use laneway_device::{Dtype, ExpertShape, Info};
 use laneway_offload::Layout;
 
-use crate::Checkpoint;
-use crate::error::Result;
+use crate::error::{ModelError, Result};
+use crate::{Checkpoint, Limits};
+
+/// The memory that a cache of the default size leaves free, for upload rings and for the driver.
+const SPARE: Bytes = Bytes(512 << 20);
 
 /// The read lane's expert ring takes one in this many of the cache's expert slots. The ring must be
 /// large enough to keep the link busy while a layer's attention runs.
@@ -35,17 +38,19 @@ pub(crate) struct Budget {
 }
 
 impl Budget {
-    /// Works out how much memory the experts of the checkpoint's `layers` take on `device`.
-    pub(crate) fn new<D: Device>(
-        device: &dyn SlotDevice<D>,
+    /// Works out how much memory the experts of the checkpoint's `layers` take on a device.
+    /// `slot_size` gives the size there of an expert whose matrices have the given types.
+    pub(crate) fn new(
         checkpoint: &Checkpoint,
         layers: &Range<usize>,
-        program: &Program,
         shape: ExpertShape,
+        slot_size: impl Fn([Dtype; 3]) -> Bytes,
+        row_room: RowRoom,
+        link_rate: f64,
     ) -> Result<Self> {
         let largest = |tensors| {
             let experts = checkpoint.experts(tensors)?;
-            let size = |expert| device.slot_size(shape, experts.dtypes(expert));
+            let size = |expert| slot_size(experts.dtypes(expert));
             Ok((0..shape.count).map(size).fold(Bytes(1), Bytes::max))
         };
         let sizes = checkpoint.manifest.experts_in(layers).map(largest);
@@ -54,8 +59,8 @@ impl Budget {
             per_layer: shape.count as u32,
             slot_size: sizes.iter().copied().fold(Bytes(1), Bytes::max),
             sizes,
-            row_room: device.row_room(program),
-            link_rate: device.link_rate(),
+            row_room,
+            link_rate,
             memory: None,
         })
     }
@@ -71,9 +76,31 @@ impl Budget {
         self.size_of(self.fewest(|lending| lending.lendable_rows() > Rows::ZERO))
     }
 
+    /// The layout and the size of the cache that `limits` ask for, or else of the largest that fits
+    /// the memory that is free in `info`. Its steps have up to `max_rows`.
+    pub(crate) fn fit(
+        &self,
+        info: &Info,
+        limits: &Limits,
+        max_rows: Rows,
+    ) -> Result<(Layout, Bytes)> {
+        let (least, most) = (self.least(), info.free_memory.unwrap_or(Bytes::MAX));
+        let given = limits.expert_memory.or(self.memory).unwrap_or((most - SPARE).max(least));
+        let (mut layout, taken) = (self.divide(given, max_rows), self.taken(given, max_rows));
+        if given < least || taken > most {
+            let given = if given == Bytes::MAX { taken } else { given };
+            return Err(ModelError::ExpertMemory { given, least, most, device: info.name.clone() });
+        }
+        let lending = &mut layout.lending;
+        if let Some(rows) = limits.lendable_rows {
+            lending.kept = lending.kept.max(lending.slots.saturating_sub(lending.loan(rows)));
+        }
+        Ok((layout, taken))
+    }
+
     /// Divides `memory` into expert slots. It uses no more memory than is useful: enough to keep
     /// every expert cached even while a read step of `max_rows` has its largest loan.
-    pub(crate) fn divide(&self, memory: Bytes, max_rows: Rows) -> Layout {
+    fn divide(&self, memory: Bytes, max_rows: Rows) -> Layout {
         let useful = self.fewest(|lending| {
             let loan = lending.loan(max_rows).saturating_add(lending.staging_slots());
             loan <= lending.cap() && lending.absent(loan) == 0

@@ -10,9 +10,6 @@ use parking_lot::{Condvar, Mutex};
 
 use crate::{Limits, Model, ModelError};
 
-/// The memory that a cache of the default size leaves free, for upload rings and for the driver.
-const SPARE: Bytes = Bytes(512 << 20);
-
 pub(crate) struct ExpertCache<D: Device> {
     pub(super) slab: D::Slab,
     /// The size of `slab`, the device memory that holds all the expert slots.
@@ -40,19 +37,7 @@ impl<D: Device> ExpertCache<D> {
         else {
             return Ok(None);
         };
-        let (info, least) = (model.device().info(), budget.least());
-        let most = info.free_memory.unwrap_or(Bytes::MAX);
-        let given = limits.expert_memory.or(budget.memory).unwrap_or((most - SPARE).max(least));
-        let mut layout = budget.divide(given, max_rows);
-        let taken = budget.taken(given, max_rows);
-        if given < least || taken > most {
-            let given = if given == Bytes::MAX { taken } else { given };
-            return Err(ModelError::ExpertMemory { given, least, most, device: info.name });
-        }
-        let lending = &mut layout.lending;
-        if let Some(rows) = limits.lendable_rows {
-            lending.kept = lending.kept.max(lending.slots.saturating_sub(lending.loan(rows)));
-        }
+        let (layout, taken) = budget.fit(&model.device().info(), limits, max_rows)?;
         let (threshold, sizes) = (limits.stream_all_threshold(), budget.sizes.clone());
         let state = CacheState::new(layout, threshold, sizes, budget.link_rate);
         Ok(Some(Arc::new(Self {

@@ -8,8 +8,9 @@ use std::sync::Arc;
 use laneway_core::{Bytes, TokenId};
 use laneway_device::{Counts, Device};
 
-pub(crate) use self::stage::LoadedStage;
 use self::stage::StageDevice;
+pub(crate) use self::stage::{LoadedStage, PlacedStage};
+use crate::host_memory::HostMemory;
 use crate::placement::Placer;
 use crate::{Checkpoint, Config, Limits, Model, ModelBackend, ModelError, Progress};
 
@@ -75,10 +76,10 @@ impl Split {
         let shares = shares::of(&self.layer_counts, checkpoint.config().spec.layers.len())?;
         self.check_page_sizes()?;
         let blame = |stage: usize| ModelError::on_stage(stage, shares[stage].clone(), shares.len());
-        let mut placer = Placer::new(checkpoint, self.expert_memory);
+        let mut placer = Placer::new(checkpoint, self.expert_memory, HostMemory::find());
         let mut placements = Vec::new();
         for (stage, device) in self.devices.iter_mut().enumerate() {
-            placements.push(device.place(&mut placer, &shares[stage]).map_err(blame(stage))?);
+            placements.push(placer.place(&mut **device, &shares[stage]).map_err(blame(stage))?);
         }
 
         let total = shares.iter().map(|layers| checkpoint.size_of_stage(layers)).sum();

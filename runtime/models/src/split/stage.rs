@@ -1,22 +1,17 @@
 //! Trait objects that hide the type of a stage's device, so that one split can mix kinds of device.
 
-use std::ops::Range;
-
 use laneway_core::{Capabilities, Pages, Rows, TokenId};
 use laneway_device::{Counts, Device, Info};
 
-use crate::backend::{Buffers, Unpooled};
+use crate::backend::{Buffers, Roofline, Unpooled};
 use crate::error::Result;
-use crate::placement::{Placement, Placer};
+use crate::placement::Placement;
+use crate::target::Target;
 use crate::weights::Report;
 use crate::{Checkpoint, Model, score};
 
 /// A stage's device before it has any weights.
-pub(super) trait StageDevice: Send {
-    fn describe(&self) -> Info;
-
-    fn place(&mut self, placer: &mut Placer<'_>, layers: &Range<usize>) -> Result<Placement>;
-
+pub(super) trait StageDevice: Target + Send {
     fn load(
         self: Box<Self>,
         checkpoint: &Checkpoint,
@@ -26,14 +21,6 @@ pub(super) trait StageDevice: Send {
 }
 
 impl<D: Device> StageDevice for D {
-    fn describe(&self) -> Info {
-        self.info()
-    }
-
-    fn place(&mut self, placer: &mut Placer<'_>, layers: &Range<usize>) -> Result<Placement> {
-        placer.place(self, layers)
-    }
-
     fn load(
         self: Box<Self>,
         checkpoint: &Checkpoint,
@@ -44,21 +31,34 @@ impl<D: Device> StageDevice for D {
     }
 }
 
-/// A device that holds the weights of some of a model's layers.
-pub(crate) trait LoadedStage: Send + Sync {
+/// A device with some of a model's layers placed on it: all that sizing a back end needs to know.
+pub(crate) trait PlacedStage {
     fn placement(&self) -> &Placement;
 
     fn info(&self) -> Info;
 
+    fn roofline(&self) -> Roofline {
+        Roofline::of(&self.info())
+    }
+
     /// The largest KV pool that the device's driver can allocate, however much memory is free.
-    fn most_pages(&self) -> Pages;
+    fn most_pages(&self) -> Pages {
+        Pages::MAX
+    }
 
     /// The most recurrent states that the device's driver can allocate.
-    fn most_states(&self) -> u32;
+    fn most_states(&self) -> u32 {
+        u32::MAX
+    }
 
     /// The tallest step whose buffers the device's driver can allocate.
-    fn most_rows(&self) -> Rows;
+    fn most_rows(&self) -> Rows {
+        Rows::MAX
+    }
+}
 
+/// A device that holds the weights of some of a model's layers.
+pub(crate) trait LoadedStage: PlacedStage + Send + Sync {
     fn matmul_counts(&self) -> Counts;
 
     /// Allocates the buffers of both lanes. `index` is the stage's number in the split.
@@ -69,7 +69,7 @@ pub(crate) trait LoadedStage: Send + Sync {
     fn score(&self, ids: &[TokenId], first: usize, rows: &[f32]) -> Result<Vec<f32>>;
 }
 
-impl<D: Device> LoadedStage for Model<D> {
+impl<D: Device> PlacedStage for Model<D> {
     fn placement(&self) -> &Placement {
         self.placement()
     }
@@ -89,7 +89,9 @@ impl<D: Device> LoadedStage for Model<D> {
     fn most_rows(&self) -> Rows {
         self.device().most_rows(self.placement().program())
     }
+}
 
+impl<D: Device> LoadedStage for Model<D> {
     fn matmul_counts(&self) -> Counts {
         self.device().counts()
     }

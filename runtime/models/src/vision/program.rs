@@ -1,12 +1,13 @@
 //! The encoder's tensors and operations.
 
 use laneway_core::Tokens;
-use laneway_device::{Activation, Axes, Device, Heads, HiddenId, Op, OperandId, Result, VectorId};
+use laneway_device::{Activation, Axes, Heads, HiddenId, Op, OperandId, Result, VectorId};
 
 use super::Rearrangement;
 use super::config::{CHANNELS, FRAMES, Family, Vision};
 use crate::blueprint::{Blueprint, BlueprintBuilder};
 use crate::manifest::{Role, Weight};
+use crate::target::Target;
 
 /// The encoder's KV cache has only two layers, which its layers use in alternation. One is too few,
 /// because one block of patches writes the next layer's keys while later blocks still read this
@@ -43,12 +44,12 @@ pub(super) struct BufferIds {
 impl Encoder {
     /// Builds the program, and readies the kernels of `device` for it. If the device lacks kernels
     /// for the encoder's heads, they are padded to a power of two.
-    pub(crate) fn prepare(vision: Vision, device: &mut impl Device) -> Result<Self> {
+    pub(crate) fn prepare(vision: Vision, device: &mut dyn Target) -> Result<Self> {
         let mut with_heads = |size| {
             let heads = Heads { size, ..vision.heads };
             let (out, ids) = Builder::emit(vision, heads);
             let blueprint = out.build()?;
-            device.prepare(&blueprint.program).map(|()| Self { blueprint, vision, heads, ids })
+            device.accept(&blueprint.program).map(|()| Self { blueprint, vision, heads, ids })
         };
         let padded = vision.heads.size.next_power_of_two().max(64);
         with_heads(vision.heads.size).or_else(|refusal| with_heads(padded).map_err(|_| refusal))

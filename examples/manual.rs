@@ -7,6 +7,9 @@
 #[doc = include_str!("../docs/agents.md")]
 struct Agents;
 
+#[doc = include_str!("../docs/command.md")]
+struct Command;
+
 #[doc = include_str!("../docs/constraints.md")]
 struct Constraints;
 

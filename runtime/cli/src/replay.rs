@@ -9,7 +9,7 @@ use laneway_testkit::trace::Recorder;
 
 use crate::backend::BackendArgs;
 use crate::output::unwritten;
-use crate::traffic::TrafficArgs;
+use crate::traffic::{Runs, TrafficArgs};
 
 #[derive(clap::Args)]
 #[command(after_help = "Prompts are random token ids, and the run takes as long as the trace does.
@@ -38,7 +38,7 @@ pub fn run(args: Args, registry: &Registry) -> Result<()> {
     }
     let weights = args.backend.weights()?;
     let machine = format!("measured on {}{}", weights.device_name(), args.backend.caveat());
-    traffic.compare(&machine, |replay| {
+    traffic.compare(&machine, Runs::Once, |replay| {
         // Build a new back end for each policy, so that each starts with nothing cached.
         let backend = weights.backend(args.backend.model.given_limits())?;
         let Some(path) = &args.record else { return Ok(smol::block_on(replay.run(backend))?) };

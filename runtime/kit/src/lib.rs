@@ -9,6 +9,7 @@
 //! | What a fuzzer can find | [`fuzz`] |
 //! | What it does in one situation | [`Trial`], with a list of [`Call`]s |
 //! | Whether it is better | [`trace`], [`figures`] and [`timeline`] |
+//! | Why a request waited | [`requests`] |
 //!
 //! [`conformance`] does the reverse: it uses the engine to test a back end of your own.
 
@@ -24,12 +25,15 @@ mod explore;
 pub mod figures;
 pub mod fuzz;
 mod invariants;
+pub mod requests;
 mod run;
+mod spelling;
 mod targets;
 pub mod timeline;
 pub mod trace;
 mod trial;
 mod violation;
+mod watchers;
 
 pub use call::{Call, Consumer, Cue, Start, Text};
 pub use case::{Case, Cases, Guesses, Shrinker, cases};

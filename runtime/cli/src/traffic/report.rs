@@ -6,6 +6,7 @@ use std::fmt;
 
 use anyhow::{Result, ensure};
 use laneway_testkit::figures::{Figures, Spread};
+use laneway_testkit::requests::Story;
 use serde::Serialize;
 
 use crate::output;
@@ -19,6 +20,8 @@ pub struct Report<'a> {
     pub machine: &'a str,
     pub rate_scale: f64,
     pub columns: Vec<(&'a str, Figures)>,
+    /// For each column, the story that `--explain` asked for.
+    pub stories: Vec<Option<Story>>,
 }
 
 #[derive(Serialize)]
@@ -33,14 +36,16 @@ struct Object<'a> {
     warnings: Vec<String>,
     #[serde(flatten)]
     figures: &'a Figures,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    story: &'a Option<Story>,
 }
 
 impl Report<'_> {
     pub fn json(&self) -> serde_json::Result<String> {
         let Self { machine, rate_scale, .. } = *self;
-        let objects = self.columns.iter().map(|(policy, figures)| {
+        let objects = self.columns.iter().zip(&self.stories).map(|((policy, figures), story)| {
             let (refused_share, warnings) = (refused_share(figures), warnings(figures));
-            Object { policy, machine, rate_scale, refused_share, warnings, figures }
+            Object { policy, machine, rate_scale, refused_share, warnings, figures, story }
         });
         output::one_or_list(&Vec::from_iter(objects))
     }
@@ -171,6 +176,7 @@ impl fmt::Display for Report<'_> {
                 writeln!(f, "{policy}: {violation}")?;
             }
         }
+        self.stories.iter().flatten().try_for_each(|story| write!(f, "\n{story}"))?;
         match self.columns.iter().any(|(_, figures)| figures.simulated) {
             true => writeln!(f, "Every figure is simulated; none was measured."),
             false => Ok(()),

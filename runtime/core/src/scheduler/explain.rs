@@ -166,7 +166,7 @@ pub(super) fn culprit<'a>(cx: Context<'a>, job: &Job, other: &Job) -> Option<&'a
 }
 
 /// The rule that says how `read` shares the device with the streams.
-fn share_rule(cx: Context<'_>, read: &Job) -> Option<Arc<str>> {
+pub(super) fn share_rule(cx: Context<'_>, read: &Job) -> Option<Arc<str>> {
     Some(cx.policy.share(cx.view, read)?.rule.clone())
 }
 

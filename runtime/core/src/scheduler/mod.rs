@@ -200,6 +200,11 @@ impl Scheduler {
         move |id| explainer.wait(id)
     }
 
+    /// The rule that says how a request's read shares the device with the streams, if any does.
+    pub fn sharing_rule(&self, read: RequestId) -> Option<Arc<str>> {
+        explain::share_rule(self.context(), self.view.job(read)?)
+    }
+
     /// Replaces the policy. Live requests go on under the new one from their next step.
     pub fn set_policy(&mut self, policy: impl Into<Rules>) {
         if let Some(ejection) = self.policy.offence().cloned() {

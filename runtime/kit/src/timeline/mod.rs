@@ -1,12 +1,15 @@
-//! Timelines that show what each request was doing when, in a simulated or a real run.
+//! Timelines that show what each request was doing when, in a simulated or a real run, with the
+//! steps of each lane, the length of the queue and the use of the KV pool.
 //!
 //! ```
+//! use std::time::Duration;
 //! use laneway_testkit::timeline::{Timeline, svg};
 //! use laneway_testkit::trace::Generator;
 //!
 //! let timeline = Timeline::new("first come, first served (simulated)");
+//! let timeline = timeline.window(Duration::from_secs(1)..Duration::from_secs(3));
 //! let trace = Generator::new(1).trace(10);
-//! let replay = trace.replay(laneway_core::Rules::default()).observer(timeline.clone());
+//! let replay = trace.replay(laneway_core::Rules::default()).timeline(timeline.clone());
 //! replay.simulate(&laneway_sim::Profile::load("two-cards")?)?;
 //!
 //! let mut picture = Vec::new();
@@ -14,50 +17,47 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
+mod canvas;
+mod gauges;
+mod lanes;
 mod perfetto;
+mod recording;
 mod row;
 mod scene;
+mod series;
+mod strips;
 mod svg;
 
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
-use laneway_core::{Event, Job, Observer, Phase, RequestId, Time, View};
+use laneway_core::{Event, Observer, RequestId, Time, View};
 use parking_lot::Mutex;
 pub use perfetto::perfetto;
-use rustc_hash::FxHashMap;
 pub use svg::svg;
 
-use self::row::{Row, Snapshots, State};
+use self::recording::{Focus, Recording};
+use crate::requests::Story;
 
 /// With more requests than this, an SVG shows only some of them, and in Perfetto they share tracks.
 const MOST_ROWS: usize = 120;
 
-/// An observer that records each request's states over time, for [`svg()`] and [`perfetto()`].
+/// An observer that records an engine's requests, steps, queue and KV pool over time, for [`svg()`]
+/// and [`perfetto()`].
 ///
-/// It keeps a few hundred bytes per request, so attach it to a server only for a while. Clones
-/// share the recording.
+/// Given to [`Replay::timeline`](crate::trace::Replay::timeline), it names requests by their
+/// [ids in the trace](crate::requests::Line::id). As a plain observer, it uses the engine's.
+///
+/// It keeps a few hundred bytes per request, and 64 per step. After a million steps on a lane, it
+/// merges neighbours. So attach it to a server only for a while. Clones share the recording.
 #[derive(Clone, Debug)]
-pub struct Timeline(Arc<Mutex<Rows>>);
-
-#[derive(Clone, Debug, Default)]
-struct Rows {
-    /// The earliest arrival time, which is zero on the time axis. Tokenising can reorder requests,
-    /// so it need not be the first row's. Only a snapshot has it set.
-    origin: Time,
-    title: String,
-    stall: Duration,
-    /// One row per request, in the order of submission.
-    rows: Vec<Row>,
-    live: FxHashMap<RequestId, usize>,
-    now: Time,
-}
+pub struct Timeline(Arc<Mutex<Recording>>);
 
 impl Timeline {
     /// An empty timeline. If the run is simulated, say so in `title`, which is shown with it.
     pub fn new(title: impl Into<String>) -> Self {
-        let (title, stall) = (title.into(), Duration::from_millis(500));
-        Self(Arc::new(Mutex::new(Rows { title, stall, ..Rows::default() })))
+        Self(Arc::new(Mutex::new(Recording::new(title.into()))))
     }
 
     /// Sets how long a stream's pause must be to show as a stall. The default is half a second.
@@ -67,65 +67,47 @@ impl Timeline {
         self
     }
 
-    /// A copy of the timeline's rows, one for each request, with those of unfinished requests
-    /// extended to the present.
-    fn snapshot(&self) -> Rows {
-        let mut rows = self.0.lock().clone();
-        rows.live.values().for_each(|&index| rows.rows[index].close(rows.now, rows.stall));
-        rows.origin = rows.rows.iter().map(|row| row.arrived).min().unwrap_or_default();
-        rows
-    }
-}
-
-impl Rows {
-    fn snapshots(&mut self, job: &Job) -> Option<&mut Snapshots> {
-        self.rows[*self.live.get(&job.id)?].snapshots.as_mut()
+    /// Shows only this range of time, counted from the first arrival. It may be set before the run
+    /// or after it. Once it is set, steps outside it are not recorded.
+    #[must_use]
+    pub fn window(self, window: Range<Duration>) -> Self {
+        self.0.lock().window = Some(window);
+        self
     }
 
-    fn enter(&mut self, job: &Job, state: State) {
-        if let Some(&index) = self.live.get(&job.id) {
-            self.rows[index].close(self.now, self.stall);
-            self.rows[index].state = state;
-        }
+    /// Marks the request of `story`, and shows the others that the story names. Unless the timeline
+    /// has a [`window`](Self::window), it then shows the time from that request's arrival to its
+    /// ending.
+    pub fn focus(&self, story: &Story) {
+        let line = &story.request;
+        // A request that is refused at once has no life to show, so show what went on around it.
+        let margin = if line.seconds == 0.0 { 1.0 } else { 0.0 };
+        let time = |seconds| Duration::try_from_secs_f64(seconds).unwrap_or_default();
+        self.0.lock().focus = Some(Focus {
+            request: RequestId(line.id),
+            life: time(line.arrival - margin)..time(line.arrival + line.seconds + margin),
+            others: story.others().map(|other| RequestId(other.id)).collect(),
+        });
+    }
+
+    /// Records when a replay begins, which is zero on the time axis.
+    pub(crate) fn start(&self, now: Time) {
+        self.0.lock().begin_by(now);
+    }
+
+    /// Records the trace's id for the next request that the engine will number.
+    pub(crate) fn submitted(&self, id: u64) {
+        self.0.lock().name_next(RequestId(id));
+    }
+
+    /// A copy of the recording, with all that is unfinished extended to the present.
+    fn snapshot(&self) -> Recording {
+        self.0.lock().clone().closed()
     }
 }
 
 impl Observer for Timeline {
     fn observe(&mut self, view: &View, event: &Event<'_>) {
-        let rows = &mut *self.0.lock();
-        rows.now = view.now();
-        match *event {
-            Event::Arrived(job) => {
-                rows.live.insert(job.id, rows.rows.len());
-                rows.rows.push(Row::new(view, job));
-            }
-            Event::Started(job) => {
-                rows.enter(job, State::Reading);
-                rows.snapshots(job).into_iter().for_each(|it| it.restored = job.cached);
-            }
-            Event::Resumed(job) => rows.enter(job, State::Reading),
-            Event::SnapshotTaken { job, .. } => {
-                rows.snapshots(job).into_iter().for_each(|it| it.taken += 1)
-            }
-            Event::Admitted(job) | Event::Unstalled(job) if job.phase == Phase::Decoding => {
-                rows.enter(job, State::Decoding);
-            }
-            Event::GaveWay { job, .. }
-            | Event::Parked(job)
-            | Event::Preempted(job)
-            | Event::Stalled(job) => rows.enter(job, State::Parked),
-            Event::Stepped { step, .. } => {
-                for job in step.sampled().filter_map(|piece| view.job(piece.id)) {
-                    rows.enter(job, State::Decoding);
-                }
-            }
-            Event::Ended { job, ending, .. } => {
-                if let Some(index) = rows.live.remove(&job.id) {
-                    rows.rows[index].close(rows.now, rows.stall);
-                    rows.rows[index].end(job, ending);
-                }
-            }
-            _ => {}
-        }
+        self.0.lock().observe(view, event);
     }
 }

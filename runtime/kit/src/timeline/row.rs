@@ -1,6 +1,7 @@
 //! One request's row of a timeline: its description, and the spans of time that it spent in each
 //! state.
 
+use std::ops::Range;
 use std::time::Duration;
 
 use itertools::Itertools;
@@ -34,6 +35,7 @@ pub(super) struct Span {
 
 #[derive(Clone, Debug)]
 pub(super) struct Row {
+    /// The id that the request is shown with.
     pub(super) id: RequestId,
     pub(super) prompt: Tokens,
     /// The request's tenant and labels, as one string for display.
@@ -59,11 +61,11 @@ pub(super) struct Snapshots {
 }
 
 impl Row {
-    pub(super) fn new(view: &View, job: &Job) -> Self {
+    pub(super) fn new(id: RequestId, view: &View, job: &Job) -> Self {
         let tenant = job.request.tenant.iter().filter(|it| !it.is_empty()).map(|it| it.to_string());
         let labels = job.request.labels.iter().map(|(name, value)| format!("{name}={value}"));
         Self {
-            id: job.id,
+            id,
             prompt: job.prompt,
             labels: tenant.chain(labels).join(", "),
             outcome: "live".into(),
@@ -79,6 +81,12 @@ impl Row {
     /// none, it is the request's arrival.
     pub(super) fn until(&self) -> Time {
         self.spans.last().map_or(self.arrived, |span| span.end)
+    }
+
+    /// The spans that overlap `window`.
+    pub(super) fn spans_in(&self, window: &Range<Time>) -> impl Iterator<Item = &Span> + use<'_> {
+        let Range { start, end } = *window;
+        self.spans.iter().filter(move |span| span.start < end && span.end > start)
     }
 
     /// Records the current state as lasting until `now`. For a stream this is called at each token,

@@ -8,6 +8,7 @@ use fastrand::Rng;
 use laneway_core::{Capabilities, Picture, Refusal, Request, Rows, Tokens};
 
 use super::Notes;
+use crate::watchers::TraceRow;
 
 pub(super) const MOST_PICTURES: u32 = 10_000;
 
@@ -17,6 +18,7 @@ const PICTURE: u32 = 576;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(super) struct Entry {
+    pub(super) id: Id,
     pub(super) at: Duration,
     /// The order among requests with the same arrival time, if the trace gives one.
     pub(super) rank: u32,
@@ -30,6 +32,17 @@ pub(super) struct Entry {
     pub(super) cancel: Option<Cancel>,
     /// The request's other fields, such as its tenant, priority and labels.
     pub(super) template: Option<Arc<Request>>,
+}
+
+/// An entry's position among the requests as its file lists them, from 0. All ids compare as equal,
+/// because the order of a file's rows makes no difference to a replay.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Id(pub(super) u32);
+
+impl PartialEq for Id {
+    fn eq(&self, _: &Self) -> bool {
+        true
+    }
 }
 
 /// When the caller cancels the request.
@@ -56,6 +69,12 @@ impl Entry {
             notes.add(line, "the prompt or the answer has no tokens, so the request is refused");
         }
         self
+    }
+
+    /// What a log of requests says of this entry.
+    pub(super) fn row(&self) -> TraceRow {
+        let Self { id, prompt, answer, .. } = *self;
+        TraceRow { id: id.0.into(), prompt, answer, template: self.template.clone() }
     }
 
     /// Compares by time and then by content, so that the order of a file's rows doesn't matter.

@@ -111,7 +111,8 @@ impl Trace {
         Self::reader().parse(bytes)
     }
 
-    fn new(format: Format, entries: Vec<Entry>, block: Tokens) -> Self {
+    fn new(format: Format, mut entries: Vec<Entry>, block: Tokens) -> Self {
+        entries.iter_mut().zip(0..).for_each(|(entry, id)| entry.id = entry::Id(id));
         Self { format, entries, block, notes: Vec::new() }
     }
 

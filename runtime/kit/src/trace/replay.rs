@@ -15,7 +15,10 @@ use super::sender::{LARGEST_BACKLOG, Sender};
 use super::{LONGEST_SPAN, Trace};
 use crate::Invariants;
 use crate::figures::{Figures, Meter, SHOWN, allowed_misses};
+use crate::requests::RequestLog;
 use crate::targets::Targets;
+use crate::timeline::Timeline;
+use crate::watchers::Watchers;
 
 /// A builder for a replay of a [`Trace`].
 #[derive(derive_more::Debug, Setters)]
@@ -45,6 +48,7 @@ pub struct Replay<'a> {
     #[setters(generate)]
     give_up_below: f64,
     targets: Targets,
+    watchers: Watchers,
     observers: Vec<Box<dyn Observer>>,
 }
 
@@ -85,15 +89,28 @@ impl Trace {
             judged: true,
             give_up_below: 0.0,
             targets: Targets::default(),
+            watchers: Watchers::default(),
             observers,
         }
     }
 }
 
 impl Replay<'_> {
-    /// Adds an observer, such as a [`Timeline`](crate::timeline::Timeline).
+    /// Adds an observer, such as a [`Recorder`](super::Recorder).
     pub fn observer(mut self, observer: impl Observer) -> Self {
         self.observers.push(Box::new(observer));
+        self
+    }
+
+    /// Has `log` keep a line for each of the trace's requests, in place of any earlier log.
+    pub fn log(mut self, log: RequestLog) -> Self {
+        self.watchers.log = Some(log);
+        self
+    }
+
+    /// Has `timeline` record the run, with the trace's ids, in place of any earlier timeline.
+    pub fn timeline(mut self, timeline: Timeline) -> Self {
+        self.watchers.timeline = Some(timeline);
         self
     }
 
@@ -112,7 +129,8 @@ impl Replay<'_> {
 
     /// Runs the replay in virtual time on the machine that `profile` describes, checking every
     /// invariant if it is [`judged`](Self::judged).
-    pub fn simulate(self, profile: &Profile) -> Result<Figures, ReplayError> {
+    pub fn simulate(mut self, profile: &Profile) -> Result<Figures, ReplayError> {
+        self.watchers.simulated = true;
         let sim = Sim::from_profile(profile).spot_checked();
         let invariants =
             self.judged.then(|| Invariants::auditing(&sim, Settings::default(), false));
@@ -150,7 +168,7 @@ impl Replay<'_> {
         let builder = Engine::builder(backend).request_memory(Bytes::MAX);
         let builder = builder.policy(policy).observer(meter.clone());
         let builder = builder.settings(Settings::default().share_cache(share_cache));
-        let (engine, driver) = builder.observer(forward).build()?;
+        let (engine, driver) = self.watchers.attach(builder).observer(forward).build()?;
 
         let sender = Sender {
             trace,
@@ -160,6 +178,7 @@ impl Replay<'_> {
             rate_scale,
             seed,
             targets: &self.targets,
+            watchers: &self.watchers,
         };
         let traffic = async {
             // Wait for the engine to finish starting, as a server would before it takes requests.

@@ -18,6 +18,7 @@ use super::entry::Cancel;
 use super::{LONGEST_SPAN, ReplayError, Trace};
 use crate::figures::Meter;
 use crate::targets::Targets;
+use crate::watchers::Watchers;
 
 /// The most prompt tokens that unfinished requests may hold at once, which is 1 GiB of ids.
 pub(super) const LARGEST_BACKLOG: u64 = 1 << 28;
@@ -30,6 +31,7 @@ pub(super) struct Sender<'a> {
     pub(super) rate_scale: f64,
     pub(super) seed: u64,
     pub(super) targets: &'a Targets,
+    pub(super) watchers: &'a Watchers,
 }
 
 impl Sender<'_> {
@@ -40,6 +42,7 @@ impl Sender<'_> {
         // the same seed used for its block ids.
         let mut rng = Rng::with_seed(!self.seed);
         let (start, mut callers, mut backlog) = (self.clock.now(), FuturesUnordered::new(), 0);
+        self.watchers.start(start);
         for (row, entry) in self.trace.entries.iter().enumerate() {
             let due = start + entry.at.div_f64(self.rate_scale);
             while self.clock.now() < due {
@@ -69,7 +72,10 @@ impl Sender<'_> {
     fn submit(&self, row: usize, request: Result<Request, Refusal>) -> Option<Read> {
         let request = request.map(|request| self.targets.fill(request));
         match request.map_err(Error::Refused).and_then(|it| self.engine.submit(it)) {
-            Ok(read) => return Some(read),
+            Ok(read) => {
+                self.watchers.submitted(self.trace.entries[row].row());
+                return Some(read);
+            }
             Err(Error::Refused(refusal)) => self.turn_away(row, &Ending::Refused(refusal)),
             Err(_) => unreachable!("only a dropped driver fails a submission"),
         }
@@ -80,6 +86,7 @@ impl Sender<'_> {
     fn turn_away(&self, row: usize, ending: &Ending) {
         let template = self.trace.entries[row].template.as_ref();
         self.meter.turned_away(template.and_then(|it| it.tenant.as_ref()), ending);
+        self.watchers.turned_away(self.trace.entries[row].row(), self.clock.now(), ending);
     }
 
     /// Plays one caller: takes the request's tokens until it ends, or until `cancel` says to drop

@@ -47,7 +47,7 @@ fn slices(timeline: Timeline) -> Vec<Value> {
     perfetto(&[timeline], &mut bytes).unwrap();
     let mut trace: Value = serde_json::from_slice(&bytes).unwrap();
     let Value::Array(events) = trace["traceEvents"].take() else { panic!("no events") };
-    events.into_iter().filter(|event| event["ph"] == "X").collect()
+    events.into_iter().filter(|event| event["ph"] == "X" && event["cat"] != "step").collect()
 }
 
 #[test]

@@ -5,6 +5,7 @@ mod mistakes;
 mod naming;
 mod printing;
 mod reach;
+mod targets;
 mod thresholds;
 
 /// The error from loading `text` as a policy.

@@ -20,6 +20,7 @@ mod backend;
 mod bars;
 mod bench;
 mod calibrate;
+mod capacity;
 mod chat;
 mod check;
 mod demo;
@@ -88,6 +89,8 @@ enum Command {
     Check(check::Args),
     /// Replay traffic on a simulated machine under one or more policies, and compare them
     Simulate(simulate::Args),
+    /// Find the highest rate of traffic that meets its targets on a simulated machine
+    Capacity(capacity::Args),
     /// Measure a model on a device, and write a profile for `simulate`
     Calibrate(calibrate::Args),
     /// Replay traffic on a real model, and report the same figures as `simulate`
@@ -118,6 +121,7 @@ pub fn main(registry: Registry) -> ExitCode {
         Command::Plan(args) => plan::run(args, &registry),
         Command::Check(args) => check::run(args, &registry),
         Command::Simulate(args) => simulate::run(args, &registry),
+        Command::Capacity(args) => capacity::run(args, &registry),
         Command::Calibrate(args) => calibrate::run(args),
         Command::Replay(args) => replay::run(args, &registry),
         Command::Devices(args) => devices::run(args),

@@ -18,6 +18,17 @@ pub fn positive(text: &str) -> Result<f64, &'static str> {
     number.ok_or("it must be a number above 0, such as 0.5")
 }
 
+/// Parses a share above zero and up to the whole, such as `99%` or `0.99`.
+pub fn share(text: &str) -> Result<f64, &'static str> {
+    // Shift the point in the text, because 99.9 / 100 is not the number that is nearest to 0.999.
+    let number = match text.strip_suffix('%') {
+        Some(percent) => format!("{}e-2", percent.trim_end()).parse(),
+        None => text.parse(),
+    };
+    let share = number.ok().filter(|&share: &f64| share > 0.0 && share <= 1.0);
+    share.ok_or("it must be above 0% and at most 100%, and is written as 99% or 0.99")
+}
+
 /// Parses an amount of memory, such as `12GiB`.
 pub fn size(text: &str) -> Result<Bytes, &'static str> {
     let number = text.trim_end_matches(char::is_alphabetic);
@@ -33,6 +44,14 @@ pub fn size(text: &str) -> Result<Bytes, &'static str> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_percentage_is_exactly_the_share_that_it_names() {
+        assert_eq!(["99.9%", "0.999", "100 %"].map(share), [Ok(0.999), Ok(0.999), Ok(1.0)]);
+        for text in ["", "%", "99", "0%", "101%", "-1%", "nan", "nan%"] {
+            assert!(share(text).is_err(), "{text}");
+        }
+    }
 
     #[test]
     fn a_size_is_a_number_and_a_unit_that_means_one_thing() {

@@ -10,12 +10,14 @@
 //! | What it does in one situation | [`Trial`], with a list of [`Call`]s |
 //! | Whether it is better | [`trace`], [`figures`] and [`timeline`] |
 //! | Why a request waited | [`requests`] |
+//! | How much traffic it can serve within targets | [`capacity`] |
 //!
 //! [`conformance`] does the reverse: it uses the engine to test a back end of your own.
 
 #![forbid(unsafe_code)]
 
 mod call;
+pub mod capacity;
 mod case;
 mod check;
 mod choices;

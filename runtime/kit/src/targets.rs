@@ -10,6 +10,13 @@ pub(crate) struct Targets {
 }
 
 impl Targets {
+    /// Whether any request will have a target, if the trace's rows have the fields in `templates`.
+    pub(crate) fn cover_any<'a>(&self, mut templates: impl Iterator<Item = &'a Request>) -> bool {
+        self.first_token.is_some()
+            || self.per_token.is_some()
+            || templates.any(|it| it.first_token_target.or(it.per_token_target).is_some())
+    }
+
     /// Gives `request` each of the two targets that it lacks.
     pub(crate) fn fill(&self, mut request: Request) -> Request {
         let of = |target: &Option<Target>| target.as_ref().map(|target| target.of(&request));

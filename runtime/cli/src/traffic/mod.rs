@@ -2,7 +2,7 @@
 //! the results.
 
 mod generated;
-mod report;
+pub mod report;
 mod requests;
 mod timelines;
 mod workload;

@@ -15,6 +15,9 @@ use crate::table::{Table, per_second, percent, rate, time};
 /// The most tenants that get rows in the table.
 const TENANTS: usize = 8;
 
+/// The last line of a report whose figures come from the simulator.
+pub const SIMULATED: &str = "Every figure is simulated; none was measured.";
+
 pub struct Report<'a> {
     /// Where the policies ran, and whether that was simulated.
     pub machine: &'a str,
@@ -52,10 +55,7 @@ impl Report<'_> {
 
     /// Fails if any policy has violations.
     pub fn verdict(&self) -> Result<()> {
-        let failed = self.columns.iter().filter(|(_, figures)| figures.violations > 0);
-        let failed: Vec<_> = failed.map(|&(policy, _)| policy).collect();
-        ensure!(failed.is_empty(), "there were violations under {}", failed.join(" and "));
-        Ok(())
+        violations(self.columns.iter().map(|(policy, figures)| (*policy, figures)))
     }
 
     /// The tenants to show: those with the most requests, sorted by name. None are shown if there is
@@ -132,6 +132,19 @@ impl Report<'_> {
     }
 }
 
+/// Fails if the figures of any policy have violations.
+pub fn violations<'a>(runs: impl Iterator<Item = (&'a str, &'a Figures)>) -> Result<()> {
+    let failed = runs.filter(|(_, figures)| figures.violations > 0);
+    let failed: Vec<_> = failed.map(|(policy, _)| policy).collect();
+    ensure!(failed.is_empty(), "there were violations under {}", failed.join(" and "));
+    Ok(())
+}
+
+/// The violations that are printed under a table.
+pub fn first_violations(figures: &Figures) -> impl Iterator<Item = &String> {
+    figures.first_violations.iter().take(3)
+}
+
 fn refused_share(figures: &Figures) -> f64 {
     figures.refused as f64 / figures.requests.max(1) as f64
 }
@@ -158,7 +171,8 @@ fn refusals(figures: &Figures) -> Option<String> {
     })
 }
 
-fn figure(spread: Spread, pick: fn(Spread) -> f64) -> String {
+/// Formats one of the times of `spread`, if it has any.
+pub fn figure(spread: Spread, pick: fn(Spread) -> f64) -> String {
     if spread.count == 0 { "none".into() } else { time(pick(spread)) }
 }
 
@@ -172,13 +186,13 @@ impl fmt::Display for Report<'_> {
             for (reason, count) in &figures.reasons {
                 writeln!(f, "{policy}: {count} not answered, the first because {reason}")?;
             }
-            for violation in figures.first_violations.iter().take(3) {
+            for violation in first_violations(figures) {
                 writeln!(f, "{policy}: {violation}")?;
             }
         }
         self.stories.iter().flatten().try_for_each(|story| write!(f, "\n{story}"))?;
         match self.columns.iter().any(|(_, figures)| figures.simulated) {
-            true => writeln!(f, "Every figure is simulated; none was measured."),
+            true => writeln!(f, "{SIMULATED}"),
             false => Ok(()),
         }
     }

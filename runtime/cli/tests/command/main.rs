@@ -1,6 +1,7 @@
 //! Runs the `laneway` binary as a user would, on a tiny model with random weights.
 
 mod bench;
+mod capacity;
 mod chat;
 mod check;
 mod demo;

@@ -74,7 +74,7 @@ impl<W: Write> Canvas<W> {
     }
 }
 
-fn escaped(text: &str) -> String {
+pub(crate) fn escaped(text: &str) -> String {
     // XML can't contain these characters, even escaped.
     let is_illegal = |it: char| it != '\n' && matches!(it, '\0'..' ' | '\u{fffe}' | '\u{ffff}');
     let text = text.replace(is_illegal, "\u{fffd}");

@@ -32,6 +32,7 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
+pub(crate) use canvas::escaped;
 use laneway_core::{Event, Observer, RequestId, Time, View};
 use parking_lot::Mutex;
 pub use perfetto::perfetto;

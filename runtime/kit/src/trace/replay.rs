@@ -95,7 +95,16 @@ impl Trace {
     }
 }
 
-impl Replay<'_> {
+impl<'a> Replay<'a> {
+    pub(crate) fn trace(&self) -> &'a Trace {
+        self.trace
+    }
+
+    /// Whether any request will have a target.
+    pub(crate) fn has_targets(&self) -> bool {
+        self.targets.cover_any(self.trace.entries.iter().filter_map(|it| it.template.as_deref()))
+    }
+
     /// Adds an observer, such as a [`Recorder`](super::Recorder).
     pub fn observer(mut self, observer: impl Observer) -> Self {
         self.observers.push(Box::new(observer));

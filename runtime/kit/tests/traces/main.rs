@@ -1,10 +1,12 @@
 //! Traces are read, replayed, recorded and drawn.
 
+mod capacity;
 mod columns;
 mod mistakes;
 mod recordings;
 mod replays;
 mod spellings;
+mod targets;
 mod ticks;
 mod timelines;
 

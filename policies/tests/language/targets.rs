@@ -28,7 +28,7 @@ fn what_is_no_target_is_refused_at_its_place() {
     let cases = [
         ("500", 1, "expected a time, found a plain number"),
         ("prompt_tokens / 4", 1, "expected a time, found a plain number"),
-        ("max(1s, 2)", 1, "can't mix a time with a plain number"),
+        ("max(1s, 2)", 5, "can't mix a time with a plain number"),
         ("0s", 1, "must be above zero"),
         ("4 steps", 1, "expected a time, found a number of steps"),
         ("1s + queue_length * 1ms", 6, "can't read `queue_length`"),

@@ -126,7 +126,7 @@ fn the_status_is_one_after_the_report_if_there_is_no_rate_or_a_violation() {
 #[test]
 fn a_mistake_is_named_before_any_run() {
     let tiny = folder();
-    tiny.write("machine.svg", "version = 1");
+    tiny.write("machine.svg", "version = 1\nseconds.row = 1e-3");
     let cases = [
         ("capacity --generate 9", "pass --first-token-target"),
         ("capacity --generate 1 --per-token-target 1s", "all arrive at one time"),

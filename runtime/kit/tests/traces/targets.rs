@@ -117,7 +117,7 @@ fn neither_judging_nor_giving_up_changes_a_run_that_attains() {
     let trace = chats.trace(60);
     let run = |judged, share| {
         let replay = trace.replay(laneway_policies::load("default").unwrap());
-        let replay = replay.first_token_target(ms(900)).per_token_target(ms(400));
+        let replay = replay.first_token_target(ms(500)).per_token_target(ms(400));
         replay.judged(judged).give_up_below(share).simulate(&machine("")).unwrap()
     };
     let whole = run(true, 0.0);

@@ -82,14 +82,19 @@ impl Plot {
 
 impl Curve {
     fn new((name, capacity): (&str, &Capacity)) -> Self {
-        // A probe that gave up is a poor guide, so it is used only beyond the last whole one.
         let whole = capacity.probes.iter().rposition(|probe| probe.extent == Extent::Whole);
-        let points = capacity.probes.iter().enumerate().filter_map(|(at, probe)| {
-            let (rate, is_partial) = (probe.requests_per_second, probe.extent != Extent::Whole);
-            let point = Point { rate, attainment: probe.attainment?, is_partial };
-            (!is_partial || Some(at) > whole).then_some(point)
-        });
-        Self { name: name.into(), capacity: capacity.requests_per_second, points: points.collect() }
+        let mut points = Vec::<Point>::new();
+        for (at, probe) in capacity.probes.iter().enumerate() {
+            let Some(attainment) = probe.attainment else { continue };
+            // A probe that gave up saw only the start of the trace, before the queue had grown. So
+            // it is used only beyond the last whole probe, and only if it takes the curve lower.
+            let is_partial = probe.extent != Extent::Whole;
+            let falls = points.last().is_none_or(|last| attainment < last.attainment);
+            if !is_partial || Some(at) > whole && falls {
+                points.push(Point { rate: probe.requests_per_second, attainment, is_partial });
+            }
+        }
+        Self { name: name.into(), capacity: capacity.requests_per_second, points }
     }
 
     /// The policy's name and its capacity.

@@ -11,6 +11,9 @@ const COLUMNS: usize = 64;
 /// The marks of the curves, in turn.
 const MARKS: [char; 6] = ['*', 'o', '+', 'x', '#', '@'];
 
+/// The mark of any curve where it rests on a probe that gave up.
+const PARTIAL: char = '·';
+
 impl fmt::Display for Plot {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let per_tick = COLUMNS / self.intervals;
@@ -26,8 +29,9 @@ impl fmt::Display for Plot {
             // The curves are drawn in a different order in each column, so that where they overlap
             // each still shows.
             for (curve, &mark) in marked().cycle().skip(column).take(self.curves.len()) {
-                if let Some(row) = curve.at(rate).and_then(|it| rows.get_mut(row_of(it))) {
-                    row[column] = mark;
+                let Some(point) = curve.at(rate) else { continue };
+                if let Some(row) = rows.get_mut(row_of(point.attainment)) {
+                    row[column] = if point.is_partial { PARTIAL } else { mark };
                 }
             }
         }
@@ -42,16 +46,20 @@ impl fmt::Display for Plot {
         let labels = self.ticks().map(|(_, label)| format!("{:per_tick$}", label + " "));
         writeln!(f, "{:10}{}", "", String::from_iter(labels).trim_end())?;
         writeln!(f, "{:10}requests a second; ┄ is the goal of {}", "", percent(self.goal))?;
+        if rows.iter().any(|row| row.contains(&PARTIAL)) {
+            writeln!(f, "{:10}{PARTIAL} is a rough guess, from probes that gave up early", "")?;
+        }
         marked().try_for_each(|(curve, mark)| writeln!(f, "{:10}{mark} {}", "", curve.caption()))
     }
 }
 
 impl Curve {
-    /// The attainment at `rate`, on the straight line between the probes on either side.
-    fn at(&self, rate: f64) -> Option<f64> {
+    /// The point at `rate`, on the straight line between the probes on either side.
+    fn at(&self, rate: f64) -> Option<Point> {
         let after = self.points.iter().position(|point| point.rate >= rate)?;
         let [low, high]: [Point; 2] = [self.points[after.checked_sub(1)?], self.points[after]];
         let part = (rate - low.rate) / (high.rate - low.rate);
-        Some(low.attainment + part * (high.attainment - low.attainment))
+        let attainment = low.attainment + part * (high.attainment - low.attainment);
+        Some(Point { rate, attainment, ..high })
     }
 }

@@ -82,6 +82,10 @@ pub enum Refusal {
     /// The engine has been told to shut down.
     #[error("the engine is shutting down")]
     ShuttingDown,
+    /// The request was never sent, because it follows one that got no answer to go on from. An
+    /// engine doesn't give this refusal: the replay of a trace does.
+    #[error("an earlier turn of its conversation was refused or failed")]
+    EarlierTurn,
     /// A rule of the policy refused the request.
     #[error("{reason} (rule {rule})")]
     ByRule { rule: Arc<str>, reason: Arc<str> },

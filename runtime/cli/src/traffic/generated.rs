@@ -11,8 +11,8 @@ use crate::bars;
 /// Generates a trace of `requests` requests. The attribute values that `policies` compare with,
 /// such as tenants' names, are shared out among the trace's tenants. Otherwise a rule for `tenant
 /// == "acme"` would match no request, and change no figure.
-pub fn trace(requests: u32, seed: u64, policies: &[Source]) -> Result<Trace> {
-    let trace = Generator::new(seed).trace(requests as usize);
+pub fn trace(generator: Generator, requests: u32, policies: &[Source]) -> Result<Trace> {
+    let trace = generator.trace(requests as usize);
     let mut named = BTreeMap::<Attribute, BTreeSet<String>>::new();
     for policy in policies {
         for (attribute, value) in Script::parse(policy)?.mentions() {

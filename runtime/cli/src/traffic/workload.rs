@@ -5,9 +5,10 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use clap::value_parser;
 use laneway::policies::{LoadError, Registry, Source, Target};
-use laneway_testkit::trace::{Replay, Trace};
+use laneway_testkit::trace::{Generator, Replay, Trace};
 
 use super::generated;
+use crate::numbers::share;
 use crate::{bars, output};
 
 #[derive(clap::Args)]
@@ -22,6 +23,10 @@ pub struct WorkloadArgs {
     /// Instead of a trace, generate this many requests, at five a second
     #[arg(long, value_name = "N", group = "traffic", value_parser = value_parser!(u32).range(1..=10_000_000))]
     generate: Option<u32>,
+    /// The share of generated requests that belong to agents' tool loops, such as 0.5 or 50%
+    #[arg(long, value_name = "SHARE", conflicts_with = "trace", value_parser = share)]
+    #[arg(default_value_t = Generator::AGENTS, allow_negative_numbers = true)]
+    agents: f64,
     /// The seed for --generate, and for the prompts' token ids
     #[arg(long, value_name = "S", default_value_t = 0)]
     seed: u64,
@@ -67,7 +72,10 @@ impl WorkloadArgs {
                 let trace = Trace::reader().spread(!self.no_spread).open(path);
                 trace.with_context(|| format!("can't read {}", path.display()))?
             }
-            None => generated::trace(self.generate.unwrap_or_default(), self.seed, &policies)?,
+            None => {
+                let generator = Generator::new(self.seed).agents(self.agents);
+                generated::trace(generator, self.generate.unwrap_or_default(), &policies)?
+            }
         };
         trace.notes().iter().for_each(|note| bars::note(format_args!("note: {note}")));
         Ok(Workload { args: self, registry, policies, first_token_target, per_token_target, trace })

@@ -5,9 +5,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use fastrand::Rng;
-use laneway_core::{Capabilities, Picture, Refusal, Request, Rows, Tokens};
+use laneway_core::{Capabilities, Picture, Refusal, Request, Rows, TokenId, Tokens};
 
 use super::Notes;
+use super::agenda::History;
+use super::links::Link;
 use crate::watchers::TraceRow;
 
 pub(super) const MOST_PICTURES: u32 = 10_000;
@@ -30,6 +32,10 @@ pub(super) struct Entry {
     /// How many pictures of unknown size the prompt begins with.
     pub(super) images: u32,
     pub(super) cancel: Option<Cancel>,
+    /// What other rows call this one, if they follow it.
+    pub(super) name: Option<Arc<str>>,
+    /// If set, the request arrives by this link and not at `at`.
+    pub(super) follows: Option<Link>,
     /// The request's other fields, such as its tenant, priority and labels.
     pub(super) template: Option<Arc<Request>>,
 }
@@ -57,6 +63,20 @@ impl Entry {
         Self { at, prompt, answer, ..Self::default() }
     }
 
+    /// The name of the row that this one follows.
+    pub(super) fn followed(&self) -> Option<&Arc<str>> {
+        self.follows.as_ref().map(|link| &link.name)
+    }
+
+    /// The most tokens that the request's caller can get.
+    pub(super) fn longest_answer(&self) -> Tokens {
+        let cap = self.template.as_ref().and_then(|it| it.max_tokens).unwrap_or(Tokens::MAX);
+        match self.cancel {
+            Some(Cancel::AfterTokens(tokens)) => self.answer.min(cap).min(Tokens(tokens)),
+            _ => self.answer.min(cap),
+        }
+    }
+
     /// Adds a note for the user if the entry's fields disagree, or if every engine would refuse it.
     pub(super) fn noted(self, line: usize, block: Tokens, notes: &mut Notes) -> Self {
         if self.blocks.len() > self.prompt.get().div_ceil(block.get()) {
@@ -82,16 +102,24 @@ impl Entry {
         let key = |it: &Self| (it.at, it.rank, it.prompt, it.answer, it.images);
         let rest = |it: &Self| format!("{:?} {:?}", it.cancel, it.template);
         let by_rest = || if self == other { Ordering::Equal } else { rest(self).cmp(&rest(other)) };
-        key(self).cmp(&key(other)).then_with(|| self.blocks.cmp(&other.blocks)).then_with(by_rest)
+        let by_names = || {
+            (&self.blocks, &self.name, &self.follows).cmp(&(
+                &other.blocks,
+                &other.name,
+                &other.follows,
+            ))
+        };
+        key(self).cmp(&key(other)).then_with(by_names).then_with(by_rest)
     }
 
-    /// Builds a request with this entry's lengths. Each block id seeds `block` tokens of the
-    /// prompt, and `rng` draws the rest.
+    /// Builds a request with this entry's lengths. Its prompt begins with what it keeps of `history`.
+    /// After that, each block id seeds `block` tokens at its own place, and `seed` gives the rest.
     pub(super) fn request(
         &self,
         capabilities: &Capabilities,
         block: Tokens,
-        rng: &mut Rng,
+        seed: u64,
+        history: Option<&History>,
     ) -> Result<Request, Refusal> {
         let (prompt, answer, context) = (self.prompt, self.answer, capabilities.context);
         // Refuse a prompt that exceeds the context here, as the engine would, to avoid first
@@ -100,18 +128,20 @@ impl Entry {
             return Err(Refusal::PastContext { prompt, answer, context });
         }
         let mut request = self.template.as_deref().cloned().unwrap_or_default();
-        let ids = &mut request.prompt;
-        ids.reserve_exact(prompt.get());
-        let mut draw = |rng: &mut Rng, most: Tokens| {
-            let wanted = most.get().min(prompt.get() - ids.len());
-            ids.extend((0..wanted).map(|_| rng.u32(..capabilities.vocabulary)));
-        };
-        self.blocks.iter().for_each(|&name| draw(&mut Rng::with_seed(name), block));
-        draw(&mut rng.fork(), prompt);
+        request.prompt = vec![0; prompt.get()];
+        let named = self.blocks.len().saturating_mul(block.get()).min(prompt.get());
+        let (named, own) = request.prompt.split_at_mut(named);
+        for (ids, &name) in named.chunks_mut(block.get()).zip(&self.blocks) {
+            draw(ids, name, capabilities.vocabulary);
+        }
+        draw(own, seed, capabilities.vocabulary);
 
         let rows = PICTURE.min(prompt.0 / self.images.max(1));
         let picture = |index| Picture::new(Tokens(index * rows), Rows(rows), [0; 32]);
         request.pictures.extend((0..self.images).map(picture));
+        if let Some((history, link)) = history.zip(self.follows.as_ref()) {
+            history.begin(&mut request, link.kept.unwrap_or(Tokens::MAX));
+        }
 
         // Make the answer end at the trace's length without revealing that length to the policy,
         // which couldn't know it in real life. Rules see the trace's `max_tokens` if it has one,
@@ -132,4 +162,18 @@ impl Entry {
         }
         Ok(if cap == Some(answer) { request } else { request.stop_after(answer) })
     }
+}
+
+/// Fills `ids` with random token ids. With the same `seed`, a shorter list is the start of a longer.
+fn draw(ids: &mut [TokenId], seed: u64, vocabulary: u32) {
+    let mut rng = Rng::with_seed(seed);
+    // A trace has hundreds of millions of prompt tokens, so each random number gives two.
+    let mut pair = || {
+        let bits = rng.u64(..);
+        let scaled = |half: u64| ((half * u64::from(vocabulary)) >> 32) as TokenId;
+        [scaled(bits >> 32), scaled(bits & 0xffff_ffff)]
+    };
+    let (pairs, last) = ids.as_chunks_mut();
+    pairs.fill_with(&mut pair);
+    last.fill(pair()[0]);
 }

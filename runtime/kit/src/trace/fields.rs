@@ -8,7 +8,9 @@ use std::time::Duration;
 use laneway_core::{Picture, ReplyFormat, Request, Rows, Tokens};
 use serde_json::{Map, Value};
 
+use super::LONGEST_SPAN;
 use super::entry::{Cancel, Entry};
+use super::links::Link;
 use super::number::Numbers;
 use super::text::{is_named, quoted};
 use super::times::microseconds;
@@ -31,12 +33,40 @@ impl<'a> Fields<'a> {
         entry.rank = self.count("arrival")?.unwrap_or_default();
         let after_tokens = self.count("cancel_after_tokens")?.map(Cancel::AfterTokens);
         entry.cancel = after_tokens.or(self.time("cancel_after_ms")?.map(Cancel::After));
+        (entry.name, entry.follows) = (self.name("name")?, self.link()?);
         let known = entry.template.as_deref().cloned().unwrap_or_default();
         let template = self.template(known.clone())?;
         if template != known {
             entry.template = Some(Arc::new(template));
         }
         Ok(entry)
+    }
+
+    fn link(&self) -> Result<Option<Link>, String> {
+        // This time keeps its nanoseconds, because it counts from an ending on the engine's clock.
+        let after = self.read("after_ms", |value| {
+            let after = Duration::from_nanos((self.amount(value)? * 1e6).round() as u64);
+            (after <= LONGEST_SPAN)
+                .then_some(after)
+                .ok_or_else(|| must_be(value, "under 100 years"))
+        });
+        let (after, kept) = (after?.unwrap_or_default(), self.count("kept_tokens")?.map(Tokens));
+        match self.name("follows")? {
+            Some(name) => Ok(Some(Link { name, after, kept })),
+            None if !after.is_zero() => Err("it has after_ms, but follows no row".into()),
+            None if kept > Some(Tokens::ZERO) => {
+                Err("it has kept_tokens, but follows no row".into())
+            }
+            None => Ok(None),
+        }
+    }
+
+    /// Reads a row's name, unless it is empty. pandas writes 7 as 7.0 in a column that has empty
+    /// cells, as `follows` does, so those are the same name.
+    pub(super) fn name(&self, key: &str) -> Result<Option<Arc<str>>, String> {
+        let name = self.text(key)?.filter(|name| !name.is_empty());
+        let whole = name.as_deref().and_then(|name| name.strip_suffix(".0"));
+        Ok(whole.filter(|it| it.parse::<u64>().is_ok()).map(Arc::from).or(name))
     }
 
     fn template(&self, mut request: Request) -> Result<Request, String> {
@@ -101,7 +131,11 @@ impl<'a> Fields<'a> {
 
     /// Reads the field `name` as a time in milliseconds.
     pub(super) fn time(&self, name: &str) -> Result<Option<Duration>, String> {
-        self.read(name, |value| Ok(microseconds(self.numbers.amount(plain(value).trim())? / 1e3)))
+        self.read(name, |value| Ok(microseconds(self.amount(value)? / 1e3)))
+    }
+
+    fn amount(&self, value: &Value) -> Result<f64, String> {
+        self.numbers.amount(plain(value).trim())
     }
 
     /// Reads text, or a number that serves as a name. pandas writes the tenant 7 as 7.0 if any

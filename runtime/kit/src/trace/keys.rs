@@ -26,6 +26,10 @@ pub(super) const REQUEST: &[&str] = &[
     "pictures",
     "tool",
     "score_from",
+    "name",
+    "follows",
+    "after_ms",
+    "kept_tokens",
 ];
 
 /// The known name that is most like `name`, and whether the two are so alike that `name` is

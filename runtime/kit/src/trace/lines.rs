@@ -1,6 +1,8 @@
 //! Reads traces with one JSON object per line: Mooncake's format, and Laneway's recordings, which
 //! add keys to it.
 
+use std::time::Duration;
+
 use laneway_core::Tokens;
 use serde_json::{Map, Value};
 
@@ -23,10 +25,11 @@ pub(super) fn is_json(line: &str) -> bool {
     line.trim_start().trim_start_matches('[').starts_with('{')
 }
 
-pub(super) fn read(text: &str, notes: &mut Notes) -> Result<Trace, TraceError> {
+/// Returns the rows in the order of the file, and the line of each.
+pub(super) fn read(text: &str, notes: &mut Notes) -> Result<(Trace, Vec<usize>), TraceError> {
     let mut trace = Trace::new(Format::Mooncake, Vec::new(), MOONCAKE_BLOCK);
     let lines = (1..).zip(text.lines().map(|line| line.trim().trim_start_matches('\u{feff}')));
-    let mut has_begun = false;
+    let (mut has_begun, mut places) = (false, Vec::new());
     // A recorder ends each line with a line break, so a last line without one may be unfinished.
     let open_line = (!text.ends_with('\n')).then(|| text.lines().count());
     for (line, text) in lines.filter(|(_, text)| !text.is_empty() && !is_fence(text)) {
@@ -58,6 +61,7 @@ pub(super) fn read(text: &str, notes: &mut Notes) -> Result<Trace, TraceError> {
                 }
                 let entry = entry(&fields).map_err(at(line))?;
                 trace.entries.push(entry.noted(line, trace.block, notes));
+                places.push(line);
             }
             Some(_) if has_begun => return Err(at(line)("a second trace begins here".into())),
             Some(version) => {
@@ -67,7 +71,7 @@ pub(super) fn read(text: &str, notes: &mut Notes) -> Result<Trace, TraceError> {
         }
         has_begun = true;
     }
-    Ok(trace)
+    Ok((trace, places))
 }
 
 fn parse(line: &str) -> Result<Map<String, Value>, String> {
@@ -97,6 +101,7 @@ fn block(header: &Map<String, Value>, version: u32) -> Result<Tokens, String> {
 fn entry(fields: &Fields<'_>) -> Result<Entry, String> {
     let missing = |name| format!("it has no {name}");
     let length = |name| fields.count(name)?.map(Tokens).ok_or_else(|| missing(name));
-    let at = fields.time("timestamp")?.ok_or_else(|| missing("timestamp"))?;
+    let no_time = fields.name("follows")?.map(|_| Duration::ZERO);
+    let at = fields.time("timestamp")?.or(no_time).ok_or_else(|| missing("timestamp"))?;
     fields.describe(Entry::new(at, length("input_length")?, length("output_length")?))
 }

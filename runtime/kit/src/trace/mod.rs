@@ -13,6 +13,7 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
+mod agenda;
 mod columns;
 mod date;
 mod entry;
@@ -20,8 +21,10 @@ mod fields;
 mod generator;
 mod keys;
 mod lines;
+mod links;
 mod notes;
 mod number;
+mod prefixes;
 mod reader;
 mod recorder;
 mod replay;
@@ -30,6 +33,7 @@ mod table;
 mod text;
 mod ticks;
 mod times;
+mod turns;
 
 use std::io;
 use std::ops::{Bound, RangeBounds};
@@ -122,7 +126,8 @@ impl Trace {
     }
 
     /// The trace of the requests at these places in the order of [`requests`](Self::requests), with
-    /// times that start at zero. Places past the end are left out, so the slice may be empty.
+    /// times that start at zero. Places past the end are left out, so the slice may be empty. A
+    /// request that follows one outside the slice arrives at its own time, and extends nothing.
     #[must_use]
     pub fn slice(&self, rows: impl RangeBounds<usize>) -> Self {
         let start = match rows.start_bound() {
@@ -133,6 +138,7 @@ impl Trace {
         let kept = (start..self.entries.len()).take_while(|row| rows.contains(row));
         let entries = kept.map(|row| self.entries[row].clone()).collect();
         let mut slice = Self { entries, notes: self.notes.clone(), ..*self };
+        links::cut_loose(&mut slice.entries);
         slice.start_at_zero();
         slice
     }
@@ -143,13 +149,18 @@ impl Trace {
     }
 
     /// Each request's arrival time, prompt length and answer length.
+    ///
+    /// Only a replay can tell when a request that follows another arrives. Here it has its
+    /// timestamp, or the time of the request that it follows if that is later.
     pub fn requests(&self) -> impl ExactSizeIterator<Item = (Duration, Tokens, Tokens)> {
         self.entries.iter().map(|entry| (entry.at, entry.prompt, entry.answer))
     }
 
-    /// The time from the first arrival to the last.
+    /// The time from the first arrival to the last, among the requests that follow no other. It is
+    /// what a [rate scale](Replay::rate_scale) divides.
     pub fn span(&self) -> Duration {
-        self.entries.last().map_or(Duration::ZERO, |entry| entry.at)
+        let last = self.entries.iter().rfind(|entry| entry.follows.is_none());
+        last.map_or(Duration::ZERO, |entry| entry.at)
     }
 
     /// Notes for the user on what the parser skipped or had to assume.

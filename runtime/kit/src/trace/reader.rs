@@ -8,7 +8,7 @@ use derive_setters::Setters;
 
 use super::entry::Entry;
 use super::notes::Notes;
-use super::{Format, LONGEST_SPAN, Trace, TraceError, lines, table, text, ticks};
+use super::{Format, LONGEST_SPAN, Trace, TraceError, lines, links, table, text, ticks};
 
 const LARGEST_FILE: u64 = 2 << 30;
 
@@ -49,7 +49,7 @@ impl Reader {
     /// Parses a trace as [`Trace::parse`] does.
     pub fn parse(self, bytes: &[u8]) -> Result<Trace, TraceError> {
         let (text, mut notes) = (text::decode(bytes)?, Notes::default());
-        let mut trace = match table::Table::find(&text) {
+        let (mut trace, lines) = match table::Table::find(&text) {
             Ok(table) => table.read(&mut notes)?,
             Err(_) if lines::are_json(&text) => lines::read(&text, &mut notes)?,
             Err(error) => return Err(error),
@@ -57,13 +57,16 @@ impl Reader {
         if trace.entries.is_empty() {
             return Err(TraceError::File("it has a header, but no requests".into()));
         }
+        links::check(&mut trace, &lines, &mut notes)?;
         trace.notes = notes.into_lines();
         trace.entries.sort_by(Entry::order);
+        let followers = trace.entries.extract_if(.., |entry| entry.follows.is_some()).collect();
         if self.spread && trace.format != Format::Recording {
             trace.notes.extend(ticks::spread(&mut trace.entries));
         }
+        links::place(&mut trace.entries, followers);
         trace.start_at_zero();
-        if trace.span() > LONGEST_SPAN {
+        if trace.entries.last().is_some_and(|last| last.at > LONGEST_SPAN) {
             return Err(TraceError::File("its times span more than 100 years".into()));
         }
         Ok(trace)

@@ -1,26 +1,29 @@
 //! The callers' side of a replay: submits each request of a trace when it is due, and takes its
 //! answer.
 //!
-//! A prompt is generated when its request arrives and dropped when the request ends, so a replay's
-//! memory depends on the length of the queue and not of the trace.
+//! A prompt is generated when its request arrives. It is dropped when the request has ended and the
+//! rows that follow it have been sent, so a replay's memory depends on the length of the queue and
+//! the number of open conversations, and not on the length of the trace.
 
 use std::pin::pin;
 use std::time::Duration;
 
 use fastrand::Rng;
-use futures::future::{pending, select};
+use futures::StreamExt;
+use futures::future::{Either, pending, select};
 use futures::stream::FuturesUnordered;
-use futures::{FutureExt, StreamExt};
-use laneway_core::{Ending, Refusal, Request};
+use laneway_core::{Ending, Refusal, Request, TokenId};
 use laneway_engine::{Clock, Engine, Error, Read, Report};
 
+use super::agenda::{Agenda, History};
 use super::entry::Cancel;
 use super::{LONGEST_SPAN, ReplayError, Trace};
 use crate::figures::Meter;
 use crate::targets::Targets;
 use crate::watchers::Watchers;
 
-/// The most prompt tokens that unfinished requests may hold at once, which is 1 GiB of ids.
+/// The most prompt tokens that unfinished requests and open conversations may hold at once, which
+/// is 1 GiB of ids.
 pub(super) const LARGEST_BACKLOG: u64 = 1 << 28;
 
 pub(super) struct Sender<'a> {
@@ -38,34 +41,73 @@ impl Sender<'_> {
     /// Submits each request when it is due, serves the earlier ones' callers meanwhile, and returns
     /// the engine's report when all have ended.
     pub(super) async fn send(self) -> Result<Report, ReplayError> {
-        // Invert the seed, so that prompts don't repeat the random numbers that a `Generator` with
-        // the same seed used for its block ids.
-        let mut rng = Rng::with_seed(!self.seed);
-        let (start, mut callers, mut backlog) = (self.clock.now(), FuturesUnordered::new(), 0);
+        let (entries, capabilities) = (&self.trace.entries, self.engine.capabilities());
+        let start = self.clock.now();
         self.watchers.start(start);
-        for (row, entry) in self.trace.entries.iter().enumerate() {
-            let due = start + entry.at.div_f64(self.rate_scale);
-            while self.clock.now() < due {
+        let mut agenda = Agenda::new(entries, start, self.rate_scale);
+        let (mut callers, mut backlog, mut sent) = (FuturesUnordered::new(), 0, 0);
+        let prompt = |row: usize| u64::from(entries[row].prompt.0);
+        let build = |row: usize, history: Option<&History>| {
+            (row, entries[row].request(capabilities, self.trace.block, self.seed_of(row), history))
+        };
+        loop {
+            let due = agenda.next_time();
+            if due.is_none_or(|due| self.clock.now() < due) {
+                // Only the ending of a row that others follow can change what is due next.
                 let serve = async {
-                    while let Some(prompt) = callers.next().await {
-                        backlog -= prompt;
+                    while let Some((row, history)) = callers.next().await {
+                        backlog -= prompt(row);
+                        if agenda.is_followed(row) {
+                            return self.go_on(&mut agenda, row, history);
+                        }
                     }
-                    pending::<()>().await;
+                    if due.is_some() {
+                        pending().await
+                    }
                 };
-                select(self.clock.sleep_until(due), pin!(serve)).await;
-            }
-            let request = entry.request(self.engine.capabilities(), self.trace.block, &mut rng);
-            if let Some(read) = self.submit(row, request) {
-                let prompt = u64::from(entry.prompt.0);
-                callers.push(self.call(read, entry.cancel).map(move |()| prompt));
-                backlog += prompt;
-            }
-            if backlog > LARGEST_BACKLOG {
-                return Err(ReplayError::Backlog(row + 1));
+                match due {
+                    Some(due) => _ = select(self.clock.sleep_until(due), pin!(serve)).await,
+                    None => serve.await,
+                }
+                if callers.is_empty() && agenda.next_time().is_none() {
+                    return Ok(self.engine.report());
+                }
+            } else if let Some((row, request)) = agenda.take(build) {
+                let history = request.as_ref().ok().filter(|_| agenda.is_followed(row));
+                let history = history.map(History::of);
+                match self.submit(row, request) {
+                    Some(read) => {
+                        callers.push(self.call(row, read, history));
+                        backlog += prompt(row);
+                    }
+                    None => self.go_on(&mut agenda, row, None),
+                }
+                sent += 1;
+                if backlog + agenda.held() > LARGEST_BACKLOG {
+                    return Err(ReplayError::Backlog(sent));
+                }
             }
         }
-        callers.count().await;
-        Ok(self.engine.report())
+    }
+
+    /// The seed of the tokens that are a row's own, which doesn't depend on when the row is sent.
+    fn seed_of(&self, row: usize) -> u64 {
+        let scrambled = |seed| Rng::with_seed(seed).u64(..);
+        // Invert the seed, so that prompts don't repeat the random numbers that a `Generator` with
+        // the same seed used for its block ids.
+        scrambled(scrambled(!self.seed) ^ row as u64)
+    }
+
+    /// Deals with the rows that follow `row`, which has just ended. It has no `history` if it was
+    /// refused or has failed, and its conversation then ends with it.
+    fn go_on(&self, agenda: &mut Agenda<'_>, row: usize, history: Option<History>) {
+        match history {
+            Some(history) => agenda.release(row, history, self.clock.now()),
+            None => {
+                let ending = Ending::Refused(Refusal::EarlierTurn);
+                agenda.abandon(row).into_iter().for_each(|row| self.turn_away(row, &ending));
+            }
+        }
     }
 
     /// Submits the request of the trace's `row`, or counts it as refused.
@@ -89,10 +131,16 @@ impl Sender<'_> {
         self.watchers.turned_away(self.trace.entries[row].row(), self.clock.now(), ending);
     }
 
-    /// Plays one caller: takes the request's tokens until it ends, or until `cancel` says to drop
-    /// it.
-    fn call(&self, read: Read, cancel: Option<Cancel>) -> impl Future<Output = ()> {
-        let (patience, wanted) = match cancel {
+    /// Plays the caller of `row`: takes the request's tokens until it ends, or until the row says to
+    /// drop it. Returns the row, and `history` with those tokens unless the request was refused or
+    /// has failed.
+    fn call(
+        &self,
+        row: usize,
+        read: Read,
+        mut history: Option<History>,
+    ) -> impl Future<Output = (usize, Option<History>)> {
+        let (patience, wanted) = match self.trace.entries[row].cancel {
             Some(Cancel::After(time)) => (time, usize::MAX),
             Some(Cancel::AfterTokens(0)) => (Duration::ZERO, 0),
             Some(Cancel::AfterTokens(tokens)) => (Duration::MAX, tokens as usize),
@@ -100,15 +148,25 @@ impl Sender<'_> {
         };
         let leaves = (patience < LONGEST_SPAN).then(|| self.clock.now() + patience);
         async move {
-            let answer = async {
-                if let Ok(decode) = read.await {
-                    decode.take(wanted).count().await;
-                }
-            };
-            match leaves {
-                Some(time) => _ = select(pin!(answer), self.clock.sleep_until(time)).await,
+            let answer = take(read, wanted, history.as_mut().map(|it| &mut it.ids));
+            let outcome = match leaves {
+                Some(time) => match select(pin!(answer), self.clock.sleep_until(time)).await {
+                    Either::Left((outcome, _)) => outcome,
+                    Either::Right(_) => Ok(()),
+                },
                 None => answer.await,
-            }
+            };
+            (row, outcome.ok().and(history))
         }
     }
+}
+
+/// Takes up to `wanted` tokens of a request's answer, and adds them to `ids` if that is given.
+async fn take(read: Read, wanted: usize, mut ids: Option<&mut Vec<TokenId>>) -> Result<(), Error> {
+    let mut tokens = read.await?.take(wanted);
+    while let Some(token) = tokens.next().await {
+        let id = token?.id;
+        ids.iter_mut().for_each(|ids| ids.push(id));
+    }
+    Ok(())
 }

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
+use std::time::Duration;
 
 use csv::{ReaderBuilder, StringRecord};
 use itertools::Itertools;
@@ -51,7 +52,8 @@ impl<'a> Table<'a> {
         }))
     }
 
-    pub(super) fn read(&self, notes: &mut Notes) -> Result<Trace, TraceError> {
+    /// Returns the rows in the order of the file, and the line of each.
+    pub(super) fn read(&self, notes: &mut Notes) -> Result<(Trace, Vec<usize>), TraceError> {
         self.pass_titles(notes)?;
         // In a comma-separated file, the decimal mark must be a point.
         let mut numbers = if self.separator == b',' { Numbers::PLAIN } else { Numbers::default() };
@@ -61,10 +63,12 @@ impl<'a> Table<'a> {
         let mut filled = BTreeSet::new();
         self.each_row(&mut Notes::default(), |_, row, _| {
             [prompt, answer].iter().for_each(|&&column| numbers.learn(cell(row, column), true));
-            times.learn(cell(row, *time), &mut numbers);
+            if !self.is_untimed(row) {
+                times.learn(cell(row, *time), &mut numbers);
+            }
             for &column in &self.columns.fields {
                 match column.name {
-                    "tenant" | "conversation" | "variant" => {}
+                    "tenant" | "conversation" | "variant" | "name" | "follows" => {}
                     name => numbers.learn(cell(row, column), !name.ends_with("_ms")),
                 }
             }
@@ -81,7 +85,7 @@ impl<'a> Table<'a> {
             notes.add(self.line, remark);
         }
 
-        let (mut entries, mut templates) = (Vec::new(), HashMap::new());
+        let (mut entries, mut lines, mut templates) = (Vec::new(), Vec::new(), HashMap::new());
         self.each_row(notes, |line, row, notes| {
             let mut entry = self.entry(row, &times, numbers)?;
             let texts = self.columns.texts.map(|it| it.map_or("", |it| cell(row, it)).to_owned());
@@ -95,9 +99,10 @@ impl<'a> Table<'a> {
                 notes.add(line, "the prompt is lengthened to a token for each of its pictures");
             }
             entries.push(entry.noted(line, MOONCAKE_BLOCK, notes));
+            lines.push(line);
             Ok(())
         })?;
-        Ok(Trace::new(self.columns.format, entries, MOONCAKE_BLOCK))
+        Ok((Trace::new(self.columns.format, entries, MOONCAKE_BLOCK), lines))
     }
 
     /// Notes the title lines above the header as skipped. Fails if one of them looks like a
@@ -156,13 +161,22 @@ impl<'a> Table<'a> {
         let Columns { format, time, prompt, answer, images, .. } = self.columns;
         let of = |column: Column| move |cause| format!("{} {cause}", column.name);
         let count = |column| numbers.count(cell(row, column)).map_err(of(column));
-        let at = times.read(cell(row, time), numbers, format).map_err(of(time))?;
+        let at = match self.is_untimed(row) {
+            true => Duration::ZERO,
+            false => times.read(cell(row, time), numbers, format).map_err(of(time))?,
+        };
         let mut entry = Entry::new(at, Tokens(count(prompt)?), Tokens(count(answer)?));
         entry.images = images.map_or(Ok(0), count)?;
         match entry.images {
             0..=MOST_PICTURES => Ok(entry),
             images => Err(format!("NumImages is {images}, and the most is {MOST_PICTURES}")),
         }
+    }
+
+    /// Whether the row has no time and needs none, because it follows another.
+    fn is_untimed(&self, row: &StringRecord) -> bool {
+        let follows = |&column: &Column| column.name == "follows" && !cell(row, column).is_empty();
+        cell(row, self.columns.time).is_empty() && self.columns.fields.iter().any(follows)
     }
 
     /// The row's optional fields, such as `tenant` and `priority`, that are not empty.

@@ -2,7 +2,9 @@
 
 mod capacity;
 mod columns;
+mod followers;
 mod mistakes;
+mod recorded_turns;
 mod recordings;
 mod replays;
 mod spellings;

@@ -51,3 +51,6 @@ struct Testing;
 
 #[doc = include_str!("../docs/tokenizers.md")]
 struct Tokenizers;
+
+#[doc = include_str!("../docs/traces.md")]
+struct Traces;

@@ -8,7 +8,7 @@ use laneway::policies::{LoadError, Registry, Source, Target};
 use laneway_testkit::trace::{Generator, Replay, Trace};
 
 use super::generated;
-use crate::numbers::share;
+use crate::numbers::fraction;
 use crate::{bars, output};
 
 #[derive(clap::Args)]
@@ -24,7 +24,7 @@ pub struct WorkloadArgs {
     #[arg(long, value_name = "N", group = "traffic", value_parser = value_parser!(u32).range(1..=10_000_000))]
     generate: Option<u32>,
     /// The share of generated requests that belong to agents' tool loops, such as 0.5 or 50%
-    #[arg(long, value_name = "SHARE", conflicts_with = "trace", value_parser = share)]
+    #[arg(long, value_name = "SHARE", conflicts_with = "trace", value_parser = fraction)]
     #[arg(default_value_t = Generator::AGENTS, allow_negative_numbers = true)]
     agents: f64,
     /// The seed for --generate, and for the prompts' token ids

@@ -36,5 +36,6 @@ mod tenants;
 #[cfg(unix)]
 mod terminal;
 mod tiny;
+mod traces;
 mod warnings;
 mod whole_pictures;

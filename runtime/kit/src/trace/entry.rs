@@ -102,14 +102,8 @@ impl Entry {
         let key = |it: &Self| (it.at, it.rank, it.prompt, it.answer, it.images);
         let rest = |it: &Self| format!("{:?} {:?}", it.cancel, it.template);
         let by_rest = || if self == other { Ordering::Equal } else { rest(self).cmp(&rest(other)) };
-        let by_names = || {
-            (&self.blocks, &self.name, &self.follows).cmp(&(
-                &other.blocks,
-                &other.name,
-                &other.follows,
-            ))
-        };
-        key(self).cmp(&key(other)).then_with(by_names).then_with(by_rest)
+        let [own, others] = [self, other].map(|it| (&it.blocks, &it.name, &it.follows));
+        key(self).cmp(&key(other)).then_with(|| own.cmp(&others)).then_with(by_rest)
     }
 
     /// Builds a request with this entry's lengths. Its prompt begins with what it keeps of `history`.

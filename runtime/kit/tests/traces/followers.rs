@@ -45,7 +45,7 @@ fn milliseconds(jobs: &[Job]) -> Vec<u128> {
 
 /// The prompt of `job`, and then the answer that the simulator must give it.
 fn history(job: &Job) -> Vec<TokenId> {
-    let answer = Sim::from_profile(&machine("")).answer(&job.request);
+    let answer = Sim::from_profile(&machine("")).tokens(job.request.clone());
     job.request.prompt.iter().copied().chain(answer).take(job.length().get()).collect()
 }
 
@@ -146,7 +146,10 @@ fn a_conversation_ends_with_a_turn_that_is_refused_or_fails() {
         [it.requests, it.finished, it.refused, it.failed, it.attained, it.violations]
     };
     assert_eq!(run("0,9000,5,a,,,", "default"), [5, 1, 4, 0, 1, 0]);
-    assert_eq!(run("0,100,5,a,,,", "refuse when prompt_tokens == 100"), [5, 1, 4, 0, 1, 0]);
+    assert_eq!(
+        run("0,100,5,a,,,\n0,50,5,,,,", "wait_limit(1ms)\nchunk_limit(50)"),
+        [6, 2, 4, 0, 2, 0]
+    );
     assert_eq!(run("0,100,100,a,,,150", "default"), [5, 1, 3, 1, 1, 0]);
 }
 

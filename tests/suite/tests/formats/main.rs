@@ -51,6 +51,17 @@ fn tool_calls_and_scores_came_within_version_1() {
 }
 
 #[test]
+fn later_turns_came_within_version_1() {
+    let trace = Trace::parse(include_bytes!("version-1-turns.jsonl")).unwrap();
+    assert_eq!((trace.notes(), trace.span()), (&[][..], Duration::ZERO));
+    let replay = trace.replay(policies::load("default").unwrap());
+    let it = replay.simulate(&Profile::parse(PROFILE).unwrap()).unwrap();
+    assert_eq!([it.finished, it.violations], [3, 0], "{it:?}");
+    // The second prompt has the first answer, and the third stops short of the second.
+    assert_eq!(it.cached_tokens, 256 + 320);
+}
+
+#[test]
 fn hybrid_models_came_within_version_1() {
     let it = Profile::parse(include_str!("version-1-hybrid.toml")).unwrap().capabilities();
     assert_eq!(it.recurrence.map(|it| (it.states, it.size.0)), Some((12, 65_536)));

@@ -3,7 +3,7 @@
 
 use std::collections::BTreeMap;
 
-use laneway_core::{Job, RequestId, Scheduler, Time};
+use laneway_core::{Job, RequestId, Scheduler, Time, View};
 
 use super::cause::Doing;
 use super::teller::Teller;
@@ -54,9 +54,9 @@ impl Follower {
     }
 
     /// Begins to follow `job`, whose id in the trace is `id`, if it may be the subject.
-    pub(super) fn arrive(&mut self, job: &Job, id: u64) {
+    pub(super) fn arrive(&mut self, view: &View, job: &Job, id: u64) {
         if self.may_be(id) {
-            self.tellers.insert(job.id, Teller::new(job.arrived));
+            self.tellers.insert(job.id, Teller::new(job.arrived, Some(view.waiting().len())));
         }
     }
 
@@ -89,7 +89,7 @@ impl Follower {
         let teller = line.engine_id.and_then(|id| self.tellers.remove(&RequestId(id)));
         let is_worse = self.told.as_ref().is_none_or(|(told, _)| line.compare(told).is_gt());
         if self.may_be(line.id) && is_worse {
-            let mut teller = teller.unwrap_or_else(|| Teller::new(now));
+            let mut teller = teller.unwrap_or_else(|| Teller::new(now, None));
             teller.end(now);
             self.told = Some((line.clone(), teller));
         }

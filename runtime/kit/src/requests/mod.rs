@@ -132,7 +132,7 @@ impl RequestLog {
     pub(crate) fn observe(&self, view: &View, event: &Event<'_>) {
         let log = &mut *self.0.lock();
         match *event {
-            Event::Arrived(job) => log.arrive(job),
+            Event::Arrived(job) => log.arrive(view, job),
             Event::Admitted(job)
             | Event::Parked(job)
             | Event::Preempted(job)
@@ -168,10 +168,10 @@ impl Log {
         Self { run, rows, live, lines, follower: subject.map(Follower::new) }
     }
 
-    fn arrive(&mut self, job: &Job) {
+    fn arrive(&mut self, view: &View, job: &Job) {
         self.live.insert(job.id, Tally::new(job));
         if let Some(follower) = &mut self.follower {
-            follower.arrive(job, self.rows[job.id.0 as usize].id);
+            follower.arrive(view, job, self.rows[job.id.0 as usize].id);
         }
     }
 

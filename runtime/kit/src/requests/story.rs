@@ -13,6 +13,8 @@ use super::{Cause, Displaced, Line};
 pub struct Story {
     /// The request's line.
     pub request: Line,
+    /// How many requests were in the queue when this one reached the scheduler, if it did.
+    pub queue: Option<usize>,
     /// The time from the arrival to the first token, or to the ending if no token came.
     pub first_token: Period,
     /// The longest gap, and then up to two more that are past the target or twice the mean gap.
@@ -52,7 +54,8 @@ pub struct Part {
     /// The rule that held the request back, put others ahead of it, or had it share the device with
     /// a read.
     pub rule: Option<String>,
-    /// How many requests it waited behind, or shared the device with.
+    /// How many requests it waited behind, or shared the device with. In the queue, only those
+    /// that were at its head count, and not those that were admitted along with them.
     pub behind_count: usize,
     /// How many of those arrived after it.
     pub behind_later: usize,

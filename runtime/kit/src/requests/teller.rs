@@ -18,6 +18,8 @@ const MOST_NAMED: usize = 3;
 
 #[derive(Debug)]
 pub(super) struct Teller {
+    /// How many requests were in the queue when this one arrived.
+    queue: Option<usize>,
     doing: Doing,
     /// The wait for the next token.
     open: Account,
@@ -48,9 +50,10 @@ struct Share {
 }
 
 impl Teller {
-    pub(super) fn new(arrived: Time) -> Self {
+    pub(super) fn new(arrived: Time, queue: Option<usize>) -> Self {
         let (doing, first_token, worst_gaps, gaps) = Default::default();
-        Self { doing, open: Account::new(Tokens::ZERO, arrived), first_token, worst_gaps, gaps }
+        let open = Account::new(Tokens::ZERO, arrived);
+        Self { queue, doing, open, first_token, worst_gaps, gaps }
     }
 
     /// Counts the time until `now`, and notes what the request does from then on.
@@ -96,6 +99,7 @@ impl Teller {
         };
         Story {
             request: line.clone(),
+            queue: self.queue,
             first_token: period(self.first_token.as_ref().unwrap_or(&self.open)),
             other_gaps: count - told.len() as u32,
             other_gaps_seconds: seconds(total - told.iter().map(|gap| gap.time()).sum()),
@@ -119,7 +123,7 @@ impl Account {
         if time.is_zero() {
             return;
         }
-        let place = self.shares.iter().position(|share| share.reason == *reason);
+        let place = self.shares.iter().position(|share| share.has(reason, behind.is_some()));
         let place = place.unwrap_or_else(|| {
             let (time, behind) = Default::default();
             self.shares.push(Share { reason: reason.clone(), time, behind });
@@ -134,6 +138,12 @@ impl Account {
 }
 
 impl Share {
+    /// Whether time with this reason belongs here. Time that involves another request is kept apart
+    /// from time that doesn't, so that the others are named for all of a part or for none of it.
+    fn has(&self, reason: &Reason, has_other: bool) -> bool {
+        self.reason == *reason && self.behind.is_empty() != has_other
+    }
+
     fn part(&self, line: &Line, rows: &[TraceRow]) -> Part {
         let longest = self.behind.iter().k_smallest_by_key(MOST_NAMED, |it| (Reverse(it.1), it.0));
         let other = |(id, &time): (&RequestId, _)| {

@@ -17,7 +17,7 @@ impl Display for Story {
         let clock = Clock { decimals: if line.seconds < 1.0 { 4 } else { 3 } };
         let width = clock.time(line.seconds).len() + 2;
         let mut page = Page { f, line, clock, width };
-        page.opening()?;
+        page.opening(self.queue)?;
         if line.seconds == 0.0 {
             return Ok(());
         }
@@ -52,11 +52,13 @@ struct Page<'a, 'f> {
 }
 
 impl Page<'_, '_> {
-    fn opening(&mut self) -> fmt::Result {
+    fn opening(&mut self, queue: Option<usize>) -> fmt::Result {
         let Self { line, clock, .. } = *self;
         let who = described(line.id, line.prompt_tokens, line.tenant.as_deref(), line.priority);
         let (policy, arrival) = (printable(&line.policy), clock.time(line.arrival));
-        writeln!(self.f, "Under {policy}, {who} arrived at {arrival}.")?;
+        let queue = queue.filter(|&length| length > 0).map(grouped);
+        let queue = queue.map(|length| format!(", with {length} in the queue")).unwrap_or_default();
+        writeln!(self.f, "Under {policy}, {who} arrived at {arrival}{queue}.")?;
 
         let tokens = counted(line.output_tokens as usize, "token");
         let after = clock.time(line.seconds);

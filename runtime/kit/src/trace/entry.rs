@@ -51,6 +51,11 @@ impl PartialEq for Id {
     }
 }
 
+/// Gives each of `entries` its position as its id.
+pub(super) fn number(entries: &mut [Entry]) {
+    entries.iter_mut().zip(0..).for_each(|(entry, id)| entry.id = Id(id));
+}
+
 /// When the caller cancels the request.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Cancel {

@@ -116,7 +116,7 @@ impl Trace {
     }
 
     fn new(format: Format, mut entries: Vec<Entry>, block: Tokens) -> Self {
-        entries.iter_mut().zip(0..).for_each(|(entry, id)| entry.id = entry::Id(id));
+        entry::number(&mut entries);
         Self { format, entries, block, notes: Vec::new() }
     }
 

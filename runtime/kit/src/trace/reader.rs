@@ -54,6 +54,7 @@ impl Reader {
             Err(_) if lines::are_json(&text) => lines::read(&text, &mut notes)?,
             Err(error) => return Err(error),
         };
+        super::entry::number(&mut trace.entries);
         if trace.entries.is_empty() {
             return Err(TraceError::File("it has a header, but no requests".into()));
         }

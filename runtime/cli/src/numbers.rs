@@ -18,14 +18,20 @@ pub fn positive(text: &str) -> Result<f64, &'static str> {
     number.ok_or("it must be a number above 0, such as 0.5")
 }
 
-/// Parses a share above zero and up to the whole, such as `99%` or `0.99`.
-pub fn share(text: &str) -> Result<f64, &'static str> {
+/// Parses a share from none to the whole, such as `99%` or `0.99`.
+pub fn fraction(text: &str) -> Result<f64, &'static str> {
     // Shift the point in the text, because 99.9 / 100 is not the number that is nearest to 0.999.
     let number = match text.strip_suffix('%') {
         Some(percent) => format!("{}e-2", percent.trim_end()).parse(),
         None => text.parse(),
     };
-    let share = number.ok().filter(|&share: &f64| share > 0.0 && share <= 1.0);
+    let share = number.ok().filter(|share| (0.0..=1.0).contains(share));
+    share.ok_or("it must be from 0% to 100%, and is written as 50% or 0.5")
+}
+
+/// Parses a share above zero and up to the whole, such as `99%` or `0.99`.
+pub fn share(text: &str) -> Result<f64, &'static str> {
+    let share = fraction(text).ok().filter(|&share| share > 0.0);
     share.ok_or("it must be above 0% and at most 100%, and is written as 99% or 0.99")
 }
 
@@ -39,17 +45,6 @@ pub fn size(text: &str) -> Result<Bytes, &'static str> {
     bytes
         .map(|bytes| Bytes(bytes as u64))
         .ok_or("a size is a number of bytes, KiB, MiB, GiB, MB or GB, as in 12GiB")
-}
-
-/// Parses a share from none to the whole, such as `99%` or `0.99`.
-pub fn fraction(text: &str) -> Result<f64, &'static str> {
-    // Shift the point in the text, because 99.9 / 100 is not the number that is nearest to 0.999.
-    let number = match text.strip_suffix('%') {
-        Some(percent) => format!("{}e-2", percent.trim_end()).parse(),
-        None => text.parse(),
-    };
-    let share = number.ok().filter(|share| (0.0..=1.0).contains(share));
-    share.ok_or("it must be from 0% to 100%, and is written as 50% or 0.5")
 }
 
 #[cfg(test)]

@@ -111,8 +111,9 @@ impl Entry {
         key(self).cmp(&key(other)).then_with(|| own.cmp(&others)).then_with(by_rest)
     }
 
-    /// Builds a request with this entry's lengths. Its prompt begins with what it keeps of `history`.
-    /// After that, each block id seeds `block` tokens at its own place, and `seed` gives the rest.
+    /// Builds a request with this entry's lengths. Its prompt begins with what it keeps of
+    /// `history`. After that, each block id seeds `block` tokens at its own place, and `seed` gives
+    /// the rest.
     pub(super) fn request(
         &self,
         capabilities: &Capabilities,
@@ -163,7 +164,8 @@ impl Entry {
     }
 }
 
-/// Fills `ids` with random token ids. With the same `seed`, a shorter list is the start of a longer.
+/// Fills `ids` with random token ids. With the same `seed`, a shorter list is the start of a
+/// longer.
 fn draw(ids: &mut [TokenId], seed: u64, vocabulary: u32) {
     let mut rng = Rng::with_seed(seed);
     // A trace has hundreds of millions of prompt tokens, so each random number gives two.

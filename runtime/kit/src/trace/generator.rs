@@ -57,8 +57,8 @@ pub struct Generator {
 }
 
 impl Generator {
-    /// The share of requests that belong to agents' tool loops, unless [`agents`](Self::agents) sets
-    /// another.
+    /// The share of requests that belong to agents' tool loops, unless [`agents`](Self::agents)
+    /// sets another.
     pub const AGENTS: f64 = 0.2;
 
     /// A generator of five requests a second, with prompts of about 512 tokens and answers of about
@@ -85,8 +85,8 @@ impl Generator {
         Self { documents: (share, length), ..self }
     }
 
-    /// Sets the share of requests, from 0 to 1, that belong to agents' tool loops. Each request of a
-    /// loop but the last calls a tool, and the next follows it by that tool's time.
+    /// Sets the share of requests, from 0 to 1, that belong to agents' tool loops. Each request of
+    /// a loop but the last calls a tool, and the next follows it by that tool's time.
     pub fn agents(self, share: f64) -> Self {
         Self { agents: if share > 0.0 { share.min(1.0) } else { 0.0 }, ..self }
     }

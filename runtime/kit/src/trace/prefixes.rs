@@ -18,7 +18,8 @@ pub(super) struct Prefixes {
     request: Arc<Request>,
     answer: Vec<TokenId>,
     /// The hash of no blocks, of the first block, of the first two, and so on. Each also covers the
-    /// variant, the salt and the pictures, because the prefix cache tells prompts apart by those too.
+    /// variant, the salt and the pictures, because the prefix cache tells prompts apart by those
+    /// too.
     chain: Vec<u64>,
 }
 

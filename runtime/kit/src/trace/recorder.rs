@@ -17,13 +17,13 @@ use super::turns::{Sequel, Turns};
 /// An observer that writes one JSON line for each request, when the request ends.
 ///
 /// A line has the request's time, lengths, `max_tokens`, picture positions, priority, targets,
-/// tenant, conversation, variant and labels, and the name of any tool that its answer calls. Instead
-/// of the prompt it has a hash of each 64 tokens, made with a secret key that is never written. So a
-/// recording shows which prompts share a prefix, but not what they say.
+/// tenant, conversation, variant and labels, and the name of any tool that its answer calls.
+/// Instead of the prompt it has a hash of each 64 tokens, made with a secret key that is never
+/// written. So a recording shows which prompts share a prefix, but not what they say.
 ///
-/// If a prompt extends the prompt and answer of an earlier request of the same tenant, its line says
-/// that it follows that request, and after how long. To see that, the recorder keeps up to 16 MiB of
-/// hashes of the requests that ended last, and none of their tokens.
+/// If a prompt extends the prompt and answer of an earlier request of the same tenant, its line
+/// says that it follows that request, and after how long. To see that, the recorder keeps up to 16
+/// MiB of hashes of the requests that ended last, and none of their tokens.
 ///
 /// Lines are written from the engine's driver, so use a local file and not a slow pipe. Each line
 /// is a single write, so the recording still replays if the process is killed.
@@ -53,8 +53,8 @@ struct Tape {
 struct Live {
     tokens: Prefixes,
     arrived: Time,
-    /// The request's position in the order of arrival. It is the request's name, and orders requests
-    /// that have the same time.
+    /// The request's position in the order of arrival. It is the request's name, and orders
+    /// requests that have the same time.
     arrival: u64,
     follows: Option<Sequel>,
 }

@@ -28,8 +28,9 @@ use crate::watchers::Watchers;
 pub struct Replay<'a> {
     trace: &'a Trace,
     policy: Rules,
-    /// Makes requests arrive this many times as fast as in the trace. A request that follows another
-    /// still comes as long after that one's ending, since a busier server has no faster tools.
+    /// Makes requests arrive this many times as fast as in the trace. A request that follows
+    /// another still comes as long after that one's ending, since a busier server has no faster
+    /// tools.
     #[setters(generate)]
     rate_scale: f64,
     /// Sets the seed from which the prompts' token ids are drawn.
@@ -62,9 +63,9 @@ pub enum ReplayError {
     RateScale(f64),
     /// Requests arrived so much faster than they ended that their prompts would exhaust memory.
     #[error(
-        "after {0} requests the queue and the open conversations hold {LARGEST_BACKLOG} tokens, which \
-         is as many as a replay keeps: the machine is far too slow for this trace, so lower the rate \
-         scale"
+        "after {0} requests the queue and the open conversations hold {LARGEST_BACKLOG} tokens, \
+         which is as many as a replay keeps: the machine is far too slow for this trace, so lower \
+         the rate scale"
     )]
     Backlog(usize),
     /// The virtual clock overflowed.

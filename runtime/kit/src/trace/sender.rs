@@ -131,9 +131,9 @@ impl Sender<'_> {
         self.watchers.turned_away(self.trace.entries[row].row(), self.clock.now(), ending);
     }
 
-    /// Plays the caller of `row`: takes the request's tokens until it ends, or until the row says to
-    /// drop it. Returns the row, and `history` with those tokens unless the request was refused or
-    /// has failed.
+    /// Plays the caller of `row`: takes the request's tokens until it ends, or until the row says
+    /// to drop it. Returns the row, and `history` with those tokens unless the request was refused
+    /// or has failed.
     fn call(
         &self,
         row: usize,

@@ -48,7 +48,8 @@ pub(super) fn spread(entries: &mut [Entry]) -> Option<String> {
     }
     let seconds = tick.as_millis() as f64 / 1e3;
     Some(format!(
-        "the times fall on a tick of {seconds} s, so the {rows} arrivals are spread within their ticks"
+        "the times fall on a tick of {seconds} s, so the {rows} arrivals are spread within \
+         their ticks; --no-spread keeps them as written"
     ))
 }
 

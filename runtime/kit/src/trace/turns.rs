@@ -16,8 +16,8 @@ use super::prefixes::{BLOCK, Prefixes};
 /// template may write an answer's opening and its end differently once the answer is history.
 const REWRITTEN: usize = 8;
 
-/// An answer that has been moved is known by a phrase of this many tokens. The phrase leaves out the
-/// answer's last `STOP` tokens, which may only mark its end.
+/// An answer that has been moved is known by a phrase of this many tokens. The phrase leaves out
+/// the answer's last `STOP` tokens, which may only mark its end.
 const PHRASE: usize = 6;
 const STOP: usize = 2;
 
@@ -52,10 +52,11 @@ struct Turn {
     prompt: usize,
     length: usize,
     is_finished: bool,
-    /// The starts by which the index finds the turn: most of its prompt, and most of its answer too.
+    /// The starts by which the index finds the turn: most of its prompt, and most of its answer
+    /// too.
     stems: [Stem; 2],
-    /// Lengths at which a later prompt may part from the turn, in order, with the hash of the tokens
-    /// up to each.
+    /// Lengths at which a later prompt may part from the turn, in order, with the hash of the
+    /// tokens up to each.
     marks: Box<[(usize, u64)]>,
     /// The length and the hash of a phrase near the end of the answer.
     phrase: Option<(usize, u64)>,
@@ -154,7 +155,8 @@ impl Turns {
         });
         lengths.flat_map(move |length| {
             let stem = Stem::of(prompt, tenant, length);
-            // Take few of each, so that many copies of this very prompt don't hide its earlier turn.
+            // Take few of each, so that many copies of this very prompt don't hide its earlier
+            // turn.
             let turns = self.index.range((stem, 0)..=(stem, usize::MAX)).rev();
             turns.map(|&(_, serial)| serial).take(CANDIDATES / 4)
         })

@@ -11,7 +11,7 @@ use super::RankBy;
 /// does badly in overload, where it serves requests that are already late and so makes the rest
 /// late too. Shed load with [`wait_limit`](crate::wait_limit) to prevent that.
 pub fn earliest_deadline() -> RankBy<impl Fn(&View, &Job) -> f64 + Copy + Send> {
-    RankBy { name: "earliest_deadline", purpose: Purpose::Serve, key: due }
+    RankBy { name: "earliest_deadline", purpose: Purpose::Serve, key: due, is_of_job: true }
 }
 
 /// The time at which the next token of `job` is due. It is NaN, which means no opinion, if the

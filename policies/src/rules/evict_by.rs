@@ -14,5 +14,5 @@ use super::RankBy;
 /// most pages. The latter does badly for long requests, which may be preempted and read again
 /// repeatedly.
 pub fn evict_by<F: Fn(&View, &Job) -> f64 + Send + 'static>(key: F) -> RankBy<F> {
-    RankBy { name: "evict_by(..)", purpose: Purpose::Evict, key }
+    RankBy { name: "evict_by(..)", purpose: Purpose::Evict, key, is_of_job: false }
 }

@@ -1,9 +1,12 @@
 //! `fair_share`: shares the device among tenants by counting the tokens served to each.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 
-use laneway_core::{Event, Job, Policy, Purpose, Question, Questions, RequestId, View};
+use laneway_core::{
+    Basis, Event, Job, Policy, Purpose, Question, Questions, RequestId, Span, Term, Terms, View,
+};
 
 use crate::Formula;
 
@@ -40,6 +43,9 @@ struct Account {
     /// The tenant's requests that have never been admitted.
     queued: BTreeSet<RequestId>,
     live: usize,
+    /// The request that came when the tenant had no other that was live, and `served` at that time.
+    /// Both stay the same while any of the tenant's requests waits.
+    opening: (u64, f64),
 }
 
 impl FairShare {
@@ -62,7 +68,9 @@ impl FairShare {
 
     fn charge(&mut self, view: &View, job: &Job, cost: f64) {
         let weight = self.weight.as_ref().map(|weight| weight(view, job));
-        self.account(job).served += cost / weight.filter(|&weight| weight > 0.0).unwrap_or(1.0);
+        if let Some(account) = self.accounts.get_mut(&job.request.tenant) {
+            account.served += cost / weight.filter(|&weight| weight > 0.0).unwrap_or(1.0);
+        }
     }
 
     /// Called when a tenant with nothing queued sends a request. Raises the tenant's `served` total
@@ -80,6 +88,24 @@ impl FairShare {
     }
 }
 
+/// A request's terms are its account's `opening`. The count there is one that the tenant can't fall
+/// below, and the request there tells the tenant from others.
+impl Terms for FairShare {
+    fn count(&self) -> usize {
+        2
+    }
+
+    fn term(&self, _: &View, job: &Job, index: usize) -> Term {
+        let (id, served) = self.accounts.get(&job.request.tenant).map_or((0, 0.0), |it| it.opening);
+        [Term::of_real(served), Term(id)][index]
+    }
+
+    fn bounds(&self, _: &View, spans: &[Span]) -> RangeInclusive<f64> {
+        let least = if self.answer_cost >= 0.0 { spans[0].low.real() } else { f64::NEG_INFINITY };
+        least..=f64::INFINITY
+    }
+}
+
 impl Policy for FairShare {
     fn name(&self) -> String {
         format!("fair_share(answer_cost: {})", self.answer_cost)
@@ -94,6 +120,10 @@ impl Policy for FairShare {
         Some(if purpose == Purpose::Serve { served } else { -served })
     }
 
+    fn basis(&self) -> Basis<'_> {
+        Basis::Terms(self)
+    }
+
     fn observe(&mut self, view: &View, event: &Event<'_>) {
         match *event {
             Event::Arrived(job) => {
@@ -101,6 +131,9 @@ impl Policy for FairShare {
                     self.rejoin(job);
                 }
                 let account = self.account(job);
+                if account.live == 0 {
+                    account.opening = (job.id.0, account.served);
+                }
                 account.queued.insert(job.id);
                 account.live += 1;
             }

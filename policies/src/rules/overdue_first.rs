@@ -1,7 +1,8 @@
 //! `overdue_first`: bounds how often the other ordering rules can let a request be overtaken.
 
 use laneway_core::{
-    Displace, Event, Job, Occasion, Pause, Policy, Purpose, Question, Questions, RequestId, View,
+    Basis, Displace, Event, Job, Occasion, Pause, Policy, Purpose, Question, Questions, RequestId,
+    View,
 };
 
 /// Serves a request first once later arrivals have overtaken it `passes` times, which makes it
@@ -47,6 +48,10 @@ impl Policy for OverdueFirst {
             Purpose::Serve => self.is_overdue(job).then_some(job.id.0 as f64),
             _ => Some(self.is_overdue(job).into()),
         }
+    }
+
+    fn basis(&self) -> Basis<'_> {
+        Basis::Job
     }
 
     fn displace(&self, _: &View, _: &Job, holder: &Job) -> Option<Displace> {

@@ -1,7 +1,7 @@
 //! `priority`: serves higher priorities first, and lets them displace lower ones.
 
 use derive_setters::Setters;
-use laneway_core::{Displace, Job, Policy, Purpose, Question, Questions, View};
+use laneway_core::{Basis, Displace, Job, Policy, Purpose, Question, Questions, View};
 
 /// Serves higher priorities first and evicts lower ones first. In text: `priority(displace:
 /// evict)`.
@@ -36,6 +36,10 @@ impl Policy for Priority {
     fn rank(&self, _: &View, job: &Job, purpose: Purpose) -> Option<f64> {
         let priority = f64::from(job.priority);
         Some(if purpose == Purpose::Serve { -priority } else { priority })
+    }
+
+    fn basis(&self) -> Basis<'_> {
+        Basis::Job
     }
 
     fn displace(&self, _: &View, job: &Job, holder: &Job) -> Option<Displace> {

@@ -1,7 +1,12 @@
 //! `shortest_first`: serves first the prompt that is quickest to read.
 
+use std::ops::RangeInclusive;
+
 use derive_setters::Setters;
-use laneway_core::{Event, Job, Lane, Policy, Purpose, Question, Questions, Tokens, View, Work};
+use laneway_core::{
+    Basis, Event, Job, Lane, Policy, Purpose, Question, Questions, Span, Term, Terms, Tokens, View,
+    Work,
+};
 
 /// The cost model's prediction for a prompt of this length is used as the device's reading speed.
 const REFERENCE_PROMPT: Tokens = Tokens(1024);
@@ -29,6 +34,32 @@ pub struct ShortestFirst {
     nanos_per_token: f64,
 }
 
+impl ShortestFirst {
+    fn key(&self, view: &View, Term(idle_since): Term, Term(to_read): Term) -> f64 {
+        let idle = view.now().0.saturating_sub(idle_since);
+        to_read as f64 * self.nanos_per_token - self.ageing * idle as f64
+    }
+}
+
+/// A request's terms are its arrival, moved on by the time that it has been served, and the tokens
+/// that it has left to read.
+impl Terms for ShortestFirst {
+    fn count(&self) -> usize {
+        2
+    }
+
+    fn term(&self, _: &View, job: &Job, index: usize) -> Term {
+        Term([(job.arrived + job.service).0, (job.remaining() + job.unencoded).0.into()][index])
+    }
+
+    fn bounds(&self, view: &View, spans: &[Span]) -> RangeInclusive<f64> {
+        let (since, to_read) = (spans[0], spans[1]);
+        let (best, worst) =
+            if self.ageing < 0.0 { (since.high, since.low) } else { (since.low, since.high) };
+        self.key(view, best, to_read.low)..=self.key(view, worst, to_read.high)
+    }
+}
+
 impl Policy for ShortestFirst {
     fn name(&self) -> String {
         format!("shortest_first(ageing: {})", self.ageing)
@@ -39,9 +70,12 @@ impl Policy for ShortestFirst {
     }
 
     fn rank(&self, view: &View, job: &Job, purpose: Purpose) -> Option<f64> {
-        let to_read = f64::from((job.remaining() + job.unencoded).0) * self.nanos_per_token;
-        let idle = (view.now().0 - job.arrived.0).saturating_sub(job.service.as_nanos() as u64);
-        (purpose == Purpose::Serve).then_some(to_read - self.ageing * idle as f64)
+        (purpose == Purpose::Serve)
+            .then(|| self.key(view, self.term(view, job, 0), self.term(view, job, 1)))
+    }
+
+    fn basis(&self) -> Basis<'_> {
+        Basis::Terms(self)
     }
 
     // The reading speed is predicted here and reused for every request. Calling the cost model in

@@ -4,6 +4,7 @@ use std::path::Path;
 
 use laneway_core::{Compose, Question, Rules, Share, Threshold};
 
+use super::basis::Expression;
 use super::claim::Claim;
 use super::node::Node;
 use super::reach::{Reach, Settler, Topic};
@@ -81,7 +82,7 @@ impl Binder<'_> {
                         Err(Mistake::new(condition.span, message)
                             .help("only a rule that retains pages is asked then: remove this"))
                     }
-                    _ => Ok(rules.when(node)),
+                    _ => Ok(rules.when(Expression::new(node))),
                 }
             }
             Clause::OrElse(clauses) => {

@@ -5,6 +5,7 @@ use std::time::Duration;
 use itertools::Itertools;
 use laneway_core::{Attribute, Displace, Mark, Quantity, Share};
 
+use super::basis::OrderBy;
 use super::reach::Topic;
 use super::{Arguments, Mistake, Registry};
 use crate::rules::*;
@@ -82,7 +83,7 @@ fn ordering(registry: Registry) -> Registry {
             Ok(with(rule, FairShare::weight, weight))
         })
         .rule("overdue_first", |it| Ok(overdue_first(count(it, "passes", Quantity::Passes)?)))
-        .settling(Topic::Order, "order_by", |it| Ok(order_by(it.required::<Formula>("key")?)))
+        .settling(Topic::Order, "order_by", |it| it.required::<OrderBy>("key"))
         .settling(Topic::Victim, "evict_by", |it| Ok(evict_by(it.required::<Formula>("key")?)))
 }
 

@@ -6,6 +6,7 @@
 
 mod argument;
 mod arguments;
+mod basis;
 mod bind;
 mod builtins;
 mod claim;

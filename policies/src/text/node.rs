@@ -5,7 +5,7 @@ use std::sync::Arc;
 use laneway_core::{Attribute, Condition, Job, Quantity, Request, View};
 
 use super::syntax::Op;
-use super::variables::CALLS_TOOL;
+use super::variables::{CALLS_TOOL, Source};
 
 /// A type-checked expression, which evaluates to a number. A condition evaluates to 1 or 0.
 #[derive(Clone, Debug)]
@@ -23,7 +23,7 @@ pub(super) enum Node {
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Variable {
     pub(super) name: &'static str,
-    pub(super) read: fn(&View, &Job) -> f64,
+    pub(super) source: Source,
     /// What a generated test case must vary to change this variable. `None` for booleans.
     pub(super) quantity: Option<Quantity>,
 }
@@ -69,7 +69,7 @@ impl Node {
 
     pub(super) fn value(&self, view: &View, job: &Job) -> f64 {
         self.evaluate(&|leaf| match leaf {
-            Self::Variable(variable) => (variable.read)(view, job),
+            Self::Variable(variable) => variable.source.read(view, job),
             Self::Same(one, other) => {
                 let (request, tool) = (&*job.request, job.tool.as_ref());
                 (one.of(request, tool) == other.of(request, tool)).into()

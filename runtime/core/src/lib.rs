@@ -49,8 +49,9 @@ pub use event::{Awaited, Event, Observer, Opinion, Wait};
 pub use invariant::{Correction, Ejection, Invariant, Offence};
 pub use picture::{Picture, PictureContent, PictureFlaw};
 pub use policy::{
-    Admit, Advice, Attribute, Compose, Condition, Cut, Displace, Limit, Mark, Occasion, Pace,
-    Pause, Policy, Promise, Purpose, Quantity, Question, Questions, Rules, Share, Threshold,
+    Admit, Advice, Attribute, Basis, Compose, Condition, Cut, Displace, Limit, Mark, Occasion,
+    Pace, Pause, Policy, Promise, Purpose, Quantity, Question, Questions, Rules, Share, Span, Term,
+    Terms, Threshold,
 };
 pub use positions::positions;
 pub use receipt::Receipt;

@@ -85,8 +85,9 @@ pub use laneway_core::{
 };
 // The `Policy` trait, and the types in its questions and answers.
 pub use laneway_core::{
-    Admit, Boundary, Compose, Cut, Displace, Draft, Event, Job, Lane, Limit, Occasion, Pace, Pause,
-    Phase, Policy, Purpose, Question, Questions, Rules, Settings, Share, View, Work,
+    Admit, Basis, Boundary, Compose, Cut, Displace, Draft, Event, Job, Lane, Limit, Occasion, Pace,
+    Pause, Phase, Policy, Purpose, Question, Questions, Rules, Settings, Share, Span, Term, Terms,
+    View, Work,
 };
 // What a back end declares and is given.
 pub use laneway_core::{Capabilities, LinearCosts, Piece, Step};

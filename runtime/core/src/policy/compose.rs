@@ -3,13 +3,19 @@
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 
-use crate::{Event, Job, Policy, Question, Questions, Threshold, View};
+use crate::{Basis, Event, Job, Policy, Question, Questions, Threshold, View};
 
 /// A test that switches rules on, in [`Compose::when`]. Closures implement this trait.
 pub trait Condition: Send + 'static {
     /// Whether the condition holds for `job`: the request that a question is about, or a draft's
     /// first request.
     fn holds(&self, view: &View, job: &Job) -> bool;
+
+    /// What the condition depends on, as [`Policy::basis`] says of a key. It matters only for a
+    /// condition on a rule that ranks.
+    fn basis(&self) -> Basis<'_> {
+        Basis::Anything
+    }
 }
 
 impl<F: Fn(&View, &Job) -> bool + Send + 'static> Condition for F {
@@ -46,7 +52,26 @@ pub struct Rules {
 
 pub(super) struct Node {
     pub(super) answers: Questions,
+    /// How many terms the node's keys and conditions depend on. `None` if one may depend on anything.
+    pub(super) terms: Option<usize>,
     pub(super) kind: Kind,
+}
+
+impl Node {
+    fn new(answers: Questions, kind: Kind) -> Self {
+        let sum = |one: Option<usize>, other: Option<usize>| Some(one? + other?);
+        let terms = match &kind {
+            _ if !answers.contains(Question::Rank) => Some(0),
+            Kind::Rule(rule) => rule.policy.basis().terms(),
+            Kind::When(nodes, condition) => sum(condition.basis().terms(), Self::terms_of(nodes)),
+            Kind::OrElse(first, second) => sum(Self::terms_of(first), Self::terms_of(second)),
+        };
+        Self { answers, terms, kind }
+    }
+
+    pub(super) fn terms_of(nodes: &[Self]) -> Option<usize> {
+        nodes.iter().map(|node| node.terms).sum()
+    }
 }
 
 pub(super) enum Kind {
@@ -148,7 +173,7 @@ impl<P: Policy> From<P> for Rules {
     fn from(policy: P) -> Self {
         let (name, answers) = (policy.name().into(), policy.answers());
         let rule = Rule { name, answers, index: 0, column: 0, policy: Box::new(policy) };
-        Self { nodes: vec![Node { answers, kind: Kind::Rule(rule) }], ..Self::default() }
+        Self { nodes: vec![Node::new(answers, Kind::Rule(rule))], ..Self::default() }
     }
 }
 
@@ -168,7 +193,7 @@ pub trait Compose: Into<Rules> {
         let rules: Rules = self.into();
         let answers = rules.answers();
         let kind = Kind::When(rules.nodes, Box::new(condition));
-        Rules { nodes: vec![Node { answers, kind }], ..rules }
+        Rules { nodes: vec![Node::new(answers, kind)], ..rules }
     }
 
     /// Asks `fallback` each question on which these rules have no opinion.
@@ -177,7 +202,7 @@ pub trait Compose: Into<Rules> {
         let answers = rules.answers().union(fallback.answers());
         let fallback = rules.absorb(fallback);
         let kind = Kind::OrElse(rules.nodes, fallback);
-        Rules { nodes: vec![Node { answers, kind }], ..rules }
+        Rules { nodes: vec![Node::new(answers, kind)], ..rules }
     }
 
     /// Adds a promise. It applies to the whole policy, even if it is put under a `when`.

@@ -9,6 +9,7 @@ use std::time::Duration;
 
 use super::advice::{Verdict, least};
 use super::compose::{Kind, Node, Rule, each_rule, leaves};
+use super::groups::Groups;
 use super::influence::{Influence, unless_it_panics};
 use crate::{
     Admit, Advice, Boundary, Bytes, Cut, Displace, Draft, Ejection, Event, Job, Landmark, Limit,
@@ -24,6 +25,8 @@ pub(crate) struct Evaluator {
     /// first node that answers it to the last that does.
     spans: Vec<Range<usize>>,
     pub(super) columns: usize,
+    /// The waiting requests by their terms, unless a rule's key may depend on anything.
+    pub(super) groups: Option<Groups>,
     offence: OnceCell<Ejection>,
     /// The opinions given since the last event, if observers asked for explanations.
     opinions: Option<RefCell<Vec<Opinion>>>,
@@ -47,7 +50,8 @@ impl Evaluator {
         let spans = Question::ALL.iter().map(span).collect();
         let opinions = explain.then(RefCell::default);
         let influence = rules.changes.take().map(Influence::new);
-        Self { rules, spans, columns, offence: OnceCell::new(), opinions, influence }
+        let groups = Node::terms_of(&rules.nodes).map(|_| Groups::default());
+        Self { rules, spans, columns, groups, offence: OnceCell::new(), opinions, influence }
     }
 
     /// Counts which rules change a decision, if the test kit has asked for that. `decide` must make
@@ -61,7 +65,12 @@ impl Evaluator {
         }
     }
 
-    fn nodes_for(&self, question: Question) -> &[Node] {
+    /// Whether observers or the test kit want to hear each rule's opinion on every waiting request.
+    pub(super) fn is_watched(&self) -> bool {
+        self.opinions.is_some() || self.influence.is_some()
+    }
+
+    pub(super) fn nodes_for(&self, question: Question) -> &[Node] {
         &self.rules.nodes[self.spans[question as usize].clone()]
     }
 
@@ -271,11 +280,7 @@ impl Evaluator {
             answered |= match &node.kind {
                 Kind::Rule(rule) => ask(rule),
                 Kind::When(nodes, condition) => {
-                    let name = || format!("the condition on {}", leaves(nodes)[0].name).into();
-                    let holds = match self.repetition() {
-                        None => contain(&self.offence, name, || condition.holds(view, job)),
-                        Some(_) => unless_it_panics(|| condition.holds(view, job)),
-                    };
+                    let holds = self.call_condition(nodes, || condition.holds(view, job));
                     holds == Some(true) && self.walk(nodes, question, view, job, ask)
                 }
                 Kind::OrElse(first, second) => {
@@ -296,6 +301,15 @@ impl Evaluator {
         match self.repetition() {
             None => contain(&self.offence, || rule.name.clone(), ask).flatten(),
             Some(influence) => influence.hear(rule.index, ask),
+        }
+    }
+
+    /// Runs `ask`, which calls the condition on `nodes`, and contains its panic.
+    pub(super) fn call_condition<A>(&self, nodes: &[Node], ask: impl FnOnce() -> A) -> Option<A> {
+        let name = || format!("the condition on {}", leaves(nodes)[0].name).into();
+        match self.repetition() {
+            None => contain(&self.offence, name, ask),
+            Some(_) => unless_it_panics(ask),
         }
     }
 

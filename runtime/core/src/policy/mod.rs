@@ -1,17 +1,21 @@
 //! The questions that the scheduler asks, and how rules that answer them combine.
 
 mod advice;
+mod basis;
 mod compose;
 mod evaluator;
+mod groups;
 mod influence;
 mod question;
 mod ranking;
+mod search;
 mod threshold;
 
 use std::time::Duration;
 
 pub(crate) use advice::Verdict;
 pub use advice::{Admit, Advice, Cut, Displace, Limit, Occasion, Pace, Pause, Purpose, Share};
+pub use basis::{Basis, Span, Term, Terms};
 pub use compose::{Compose, Condition, Promise, Rules};
 pub(crate) use evaluator::{Answer, Evaluator};
 pub use question::{Question, Questions};
@@ -81,6 +85,13 @@ pub trait Policy: Send + 'static {
     /// request arrives or leaves its slot, and at a review.
     fn rank(&self, view: &View, job: &Job, purpose: Purpose) -> Option<f64> {
         None
+    }
+
+    /// What this rule's key for serving a waiting request depends on. If every rule that
+    /// [answers](Self::answers) `rank` says, and every condition on one, an admission needn't rank
+    /// the whole queue. The kind of basis must never change.
+    fn basis(&self) -> Basis<'_> {
+        Basis::Anything
     }
 
     /// May `job`, which is first in the queue and doesn't fit, take the slot or pages of `holder`?

@@ -2,11 +2,12 @@
 
 use std::sync::Arc;
 
-use super::Evaluator;
+use super::compose::Rule;
+use super::{Evaluator, Term};
 use crate::{Advice, Job, Offence, Purpose, Question, RequestId, View};
 
 /// The key of a rule that has no opinion. It sorts after every real key.
-const NO_OPINION: u64 = u64::MAX;
+pub(super) const NO_OPINION: u64 = u64::MAX;
 
 /// Each rule is asked about this many requests in a row. With more, the processor's prefetcher
 /// can't fetch the next block of a long queue while the current block is ranked.
@@ -90,18 +91,23 @@ impl Evaluator {
                     return false;
                 };
                 self.record(rule, Some(job), || Advice::Rank(purpose, key));
-                if key.is_nan() {
-                    self.accuse(&rule.name, Offence::Malformed("rank gave a key that is NaN"));
-                }
-                keys[at * width + rule.column] = sortable(key);
+                keys[at * width + rule.column] = self.checked_key(rule, key);
                 true
             },
         );
     }
+
+    /// The sortable form of a `key` that `rule` gave. NaN is an offence.
+    #[inline]
+    pub(super) fn checked_key(&self, rule: &Rule, key: f64) -> u64 {
+        if key.is_nan() {
+            self.accuse(&rule.name, Offence::Malformed("rank gave a key that is NaN"));
+        }
+        sortable(key)
+    }
 }
 
 /// An integer that sorts as `key` does, with 0.0 and -0.0 equal.
-fn sortable(key: f64) -> u64 {
-    let bits = (key + 0.0).to_bits();
-    if bits >> 63 == 1 { !bits } else { bits | (1 << 63) }
+pub(super) fn sortable(key: f64) -> u64 {
+    Term::of_real(key + 0.0).0
 }

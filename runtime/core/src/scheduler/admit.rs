@@ -30,8 +30,8 @@ struct AdmissionOrder {
 
 impl AdmissionOrder {
     fn new(Context { view, policy, queue, .. }: Context<'_>) -> Self {
-        let starved = view.jobs.waiting.among(queue.starved());
-        let ids: Vec<_> = starved.chain(policy.first(view, view.waiting(), 2)).collect();
+        let starved = view.jobs.waiting_among(queue.starved());
+        let ids: Vec<_> = starved.chain(policy.head_of_queue(view, 2)).collect();
         Self { is_whole: view.waiting().len() <= 2, ids: ids.into_iter() }
     }
 
@@ -52,7 +52,7 @@ impl Scheduler {
         }
         self.queue.unblock();
         let mut admitted = Vec::new();
-        let (mut order, mut is_stale) = (AdmissionOrder::new(self.context()), false);
+        let (mut order, mut is_stale) = (self.admission_order(), false);
         self.policy.count_influence(|| next_admission(self.context(), &admitted));
         while let Some(id) = order.next(self.context()) {
             if !self.view.jobs.waiting.contains(&id) || !self.may_start(id) {
@@ -84,7 +84,20 @@ impl Scheduler {
                     }
                 }
             }
-            (order, is_stale) = (AdmissionOrder::new(self.context()), false);
+            (order, is_stale) = (self.admission_order(), false);
+        }
+    }
+
+    fn admission_order(&mut self) -> AdmissionOrder {
+        self.regroup();
+        AdmissionOrder::new(self.context())
+    }
+
+    /// Tells the policy's evaluator how the queue has changed.
+    pub(super) fn regroup(&mut self) {
+        let changed = self.view.jobs.take_changed();
+        if !changed.is_empty() {
+            self.policy.regroup(&self.view, changed);
         }
     }
 
@@ -131,7 +144,7 @@ impl Scheduler {
         for id in jobs.parked.ids().filter(|id| jobs.waiting.contains(id)).collect::<Vec<_>>() {
             let view = &self.view;
             let is_due = |id| !view.deferrals.contains_key(&id);
-            if view.free_slots() == 0 || view.jobs.waiting.among(self.queue.starved()).any(is_due) {
+            if view.free_slots() == 0 || view.jobs.waiting_among(self.queue.starved()).any(is_due) {
                 return;
             }
             let has_pages = view.memory.lacking(&view.jobs[id]) == Pages::ZERO;
@@ -177,9 +190,10 @@ impl Scheduler {
     /// earliest that no rule defers. Call this before `admitted` has its slot, or a quota that it
     /// fills could make them look deferred.
     fn overtaken_by(&mut self, admitted: RequestId) -> [Option<RequestId>; 2] {
-        let earlier = |this: &Self, at| this.view.jobs.waiting.get(at).filter(|&id| id < admitted);
-        let (first, mut at) = (earlier(self, 0), 0);
-        while let Some(id) = earlier(self, at) {
+        let earliest =
+            |this: &Self, from| this.view.jobs.waiting.range(from..admitted).next().copied();
+        let (first, mut from) = (earliest(self, RequestId(0)), RequestId(0));
+        while let Some(id) = earliest(self, from) {
             // The policy was already asked about any starved request at the start of this decision,
             // so that answer is still current.
             if !self.queue.is_starved(id) {
@@ -188,7 +202,7 @@ impl Scheduler {
             if !self.view.deferrals.contains_key(&id) {
                 return [first, Some(id)];
             }
-            at += 1;
+            from = RequestId(id.0 + 1);
         }
         [first, None]
     }

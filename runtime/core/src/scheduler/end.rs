@@ -28,7 +28,7 @@ impl Scheduler {
         if matches!(fault, Fault::Lost(_)) {
             self.lost.get_or_insert_with(|| fault.clone());
         }
-        while let Some(id) = self.view.jobs.live.get(0) {
+        while let Some(&id) = self.view.jobs.live.first() {
             self.fail(id, Failure::Backend(fault.clone()));
         }
     }

@@ -1,4 +1,4 @@
-//! A set of requests, such as those that want a slot.
+//! A set of requests, such as the streams, whose size the slots or the KV pool bound.
 
 use std::collections::{BTreeSet, VecDeque};
 
@@ -19,16 +19,8 @@ impl IdSet {
         }
     }
 
-    pub(crate) fn is_empty(&self) -> bool {
-        self.0.is_empty()
-    }
-
     pub(crate) fn contains(&self, id: &RequestId) -> bool {
         self.0.binary_search(id).is_ok()
-    }
-
-    pub(crate) fn get(&self, index: usize) -> Option<RequestId> {
-        self.0.get(index).copied()
     }
 
     #[inline]

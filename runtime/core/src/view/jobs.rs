@@ -1,6 +1,6 @@
 //! The table of requests, with a set of ids for each phase.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::hash::{BuildHasherDefault, Hasher};
 use std::ops::{Index, IndexMut};
 
@@ -16,9 +16,12 @@ pub(crate) struct Jobs {
     /// The requests are kept outside the hash map, so that the map stays small enough for the
     /// processor's cache.
     jobs: Vec<Job>,
-    pub(crate) live: IdSet,
+    /// The requests without a slot that have been borrowed mutably since `take_changed`. They include
+    /// all that have joined the queue, left it or changed in it.
+    changed: Vec<RequestId>,
+    pub(crate) live: BTreeSet<RequestId>,
     /// The requests that want a slot.
-    pub(crate) waiting: IdSet,
+    pub(crate) waiting: BTreeSet<RequestId>,
     pub(crate) reading: IdSet,
     /// The requests that decode and are not stalled.
     pub(crate) streams: IdSet,
@@ -49,7 +52,29 @@ impl Jobs {
 
     #[inline]
     pub(crate) fn get_mut(&mut self, id: RequestId) -> Option<&mut Job> {
-        self.jobs.get_mut(*self.indices.get(&id)?).filter(|job| job.phase != Phase::Ended)
+        Some(self.borrow_at(*self.indices.get(&id)?)).filter(|job| job.phase != Phase::Ended)
+    }
+
+    #[inline]
+    fn borrow_at(&mut self, index: usize) -> &mut Job {
+        let job = &mut self.jobs[index];
+        if job.slot.is_none() && self.changed.last() != Some(&job.id) {
+            self.changed.push(job.id);
+        }
+        job
+    }
+
+    /// The requests that may have joined the queue, left it or changed in it since the last call.
+    pub(crate) fn take_changed(&mut self) -> Vec<RequestId> {
+        std::mem::take(&mut self.changed)
+    }
+
+    /// Those of `ids` that are in the queue.
+    pub(crate) fn waiting_among(
+        &self,
+        ids: &BTreeSet<RequestId>,
+    ) -> impl Iterator<Item = RequestId> {
+        ids.iter().copied().filter(|id| self.waiting.contains(id))
     }
 
     pub(crate) fn among<'a>(
@@ -72,8 +97,10 @@ impl Jobs {
     fn refile(&mut self, id: RequestId) {
         use Phase::{Decoding, Ended, Parked, Preempted, Reading, Waiting};
         let Job { phase, stalled, .. } = self[id];
-        self.waiting.set(id, matches!(phase, Waiting | Parked | Preempted) && !stalled);
-        self.live.set(id, phase != Ended);
+        let waits = matches!(phase, Waiting | Parked | Preempted) && !stalled;
+        for (set, belongs) in [(&mut self.waiting, waits), (&mut self.live, phase != Ended)] {
+            _ = if belongs { set.insert(id) } else { set.remove(&id) };
+        }
         self.reading.set(id, phase == Reading);
         self.streams.set(id, phase == Decoding && !stalled);
         self.running.set(id, matches!(phase, Reading | Decoding));
@@ -93,7 +120,7 @@ impl Index<RequestId> for Jobs {
 impl IndexMut<RequestId> for Jobs {
     #[inline]
     fn index_mut(&mut self, id: RequestId) -> &mut Job {
-        &mut self.jobs[self.indices[&id]]
+        self.borrow_at(self.indices[&id])
     }
 }
 

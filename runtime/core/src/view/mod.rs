@@ -111,12 +111,12 @@ impl View {
 
     /// Every request that has not ended.
     pub fn jobs(&self) -> impl ExactSizeIterator<Item = &Job> + Clone {
-        self.jobs.among(&self.jobs.live)
+        self.jobs.live.iter().map(|&id| &self.jobs[id])
     }
 
     /// The queue: requests that want a slot, whether or not they have had one.
     pub fn waiting(&self) -> impl ExactSizeIterator<Item = &Job> + Clone {
-        self.jobs.among(&self.jobs.waiting)
+        self.jobs.waiting.iter().map(|&id| &self.jobs[id])
     }
 
     /// The requests that hold a slot.

@@ -90,6 +90,13 @@ impl Sim {
         self.with(|setup| setup.scrutiny = Scrutiny::Spot)
     }
 
+    /// Checks nothing and computes no answers, for a run in which only the times matter. They stay
+    /// the same, but every token is 0.
+    #[must_use]
+    pub fn unchecked(self) -> Self {
+        self.with(|setup| setup.scrutiny = Scrutiny::Unchecked)
+    }
+
     /// The tokens that `request` must get under any policy, unless it has a logits hook.
     pub fn answer(&self, request: &Request) -> Vec<TokenId> {
         self.tokens(Arc::new(request.clone())).collect()
@@ -167,7 +174,7 @@ impl Backend for Sim {
     async fn run(&self, step: Arc<Step>) -> Result<Vec<Sampled>, Fault> {
         let mut due = self.device_at(self.clock.now(), Some(step.id)).launch(&self.setup, &step)?;
         let _in_flight = InFlight(self, &step);
-        let tokens = loop {
+        let mut tokens = loop {
             self.clock.sleep_until(due).await;
             let mut device = self.device_at(due, Some(step.id));
             // An allocation may have stalled the device during the sleep above, and so delayed the
@@ -177,13 +184,8 @@ impl Backend for Sim {
                 None => break device.land(&self.setup, &step)?,
             }
         };
-        let mut sampled = Vec::with_capacity(tokens.len());
-        let rows = step.sampled().flat_map(|it| (0..it.sampled_rows()).map(move |row| (it, row)));
-        let hooked = |(row, token)| model::hooked(&self.setup.capabilities, row, token);
-        let mut tokens = tokens.into_iter();
-        sampled.extend(rows.zip(tokens.by_ref()).map(hooked));
-        sampled.extend(tokens.map(Ok));
-        Ok(sampled)
+        model::apply_hooks(&self.setup.capabilities, &step, &mut tokens);
+        Ok(tokens)
     }
 
     async fn reserve(&self, slot_sizes: &[Bytes]) -> Result<(), Fault> {

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::pin::{Pin, pin};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::task::{Context, Poll, Wake, Waker};
 
 use futures::future::BoxFuture;
@@ -13,11 +13,17 @@ use parking_lot::Mutex;
 
 /// A clock of virtual time. Clones share the same time and timers.
 #[derive(Clone, Debug, Default)]
-pub struct VirtualClock(Arc<Mutex<State>>);
+pub struct VirtualClock(Arc<Shared>);
+
+#[derive(Debug, Default)]
+struct Shared {
+    /// The time. It changes only while `state` is locked, and is read often, without the lock.
+    now: AtomicU64,
+    state: Mutex<State>,
+}
 
 #[derive(Debug, Default)]
 struct State {
-    now: Time,
     /// The pending timers, by time and then by serial number, so that timers of the same time fire
     /// in the order that they were made.
     timers: BTreeMap<(Time, u64), Waker>,
@@ -47,9 +53,9 @@ impl VirtualClock {
 
     /// Advances the time to the earliest pending timer, and fires that timer.
     pub fn jump(&self) -> Result<(), Deadlock> {
-        let mut state = self.0.lock();
-        let ((time, _), waker) = state.timers.pop_first().ok_or(Deadlock(state.now))?;
-        state.now = state.now.max(time);
+        let mut state = self.0.state.lock();
+        let ((time, _), waker) = state.timers.pop_first().ok_or(Deadlock(self.now()))?;
+        self.0.now.store(self.now().max(time).0, Ordering::Release);
         drop(state);
         waker.wake();
         Ok(())
@@ -58,37 +64,39 @@ impl VirtualClock {
 
 impl Clock for VirtualClock {
     fn now(&self) -> Time {
-        self.0.lock().now
+        Time(self.0.now.load(Ordering::Acquire))
     }
 
     fn sleep_until(&self, time: Time) -> BoxFuture<'static, ()> {
-        let mut state = self.0.lock();
+        let mut state = self.0.state.lock();
         state.made += 1;
-        Box::pin(Sleep { clock: self.clone(), key: (time, state.made) })
+        Box::pin(Sleep { clock: self.clone(), key: (time, state.made), waker: None })
     }
 }
 
 struct Sleep {
     clock: VirtualClock,
     key: (Time, u64),
+    /// The waker that the timer was last set with.
+    waker: Option<Waker>,
 }
 
 impl Future for Sleep {
     type Output = ();
 
-    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<()> {
-        let mut state = self.clock.0.lock();
-        if self.key.0 <= state.now {
-            return Poll::Ready(());
+    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<()> {
+        let Self { clock, key, waker } = &mut *self;
+        let is_due = || key.0 <= clock.now();
+        if !is_due() && !waker.as_ref().is_some_and(|waker| waker.will_wake(cx.waker())) {
+            clock.0.state.lock().timers.insert(*key, waker.insert(cx.waker().clone()).clone());
         }
-        state.timers.insert(self.key, cx.waker().clone());
-        Poll::Pending
+        if is_due() { Poll::Ready(()) } else { Poll::Pending }
     }
 }
 
 impl Drop for Sleep {
     fn drop(&mut self) {
-        let _waker = self.clock.0.lock().timers.remove(&self.key);
+        let _waker = self.clock.0.state.lock().timers.remove(&self.key);
     }
 }
 

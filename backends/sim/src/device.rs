@@ -3,8 +3,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use laneway_core::{Bytes, Fault, Invariant, Lane, Lanes, RequestId, Step, Time, Token};
-use laneway_engine::UploadRing;
+use laneway_core::{Bytes, Fault, Invariant, Lane, Lanes, RequestId, Step, Time};
+use laneway_engine::{Sampled, UploadRing};
 use laneway_offload::{ExpertReport, UnfinishedReads};
 
 use crate::cache::{Cache, Visit};
@@ -66,7 +66,7 @@ impl Device {
         let (findings, others) = (&mut self.findings, self.pipeline.in_flight());
         findings.tally.steps += 1;
         findings.tally.overlaps += u64::from(others.clone().any(|it| it.lane != step.lane));
-        if let Err(breach) = judge::contract(&setup.capabilities, step, others) {
+        if let Err(breach) = judge::contract(setup, step, others) {
             findings.broke(None, breach.clone());
             return Err(Fault::step(breach));
         }
@@ -150,7 +150,7 @@ impl Device {
     }
 
     /// Finishes `step` at its fence, and returns a token for each sampled row.
-    pub(crate) fn land(&mut self, setup: &Setup, step: &Step) -> Result<Vec<Token>, Fault> {
+    pub(crate) fn land(&mut self, setup: &Setup, step: &Step) -> Result<Vec<Sampled>, Fault> {
         self.retire(setup, step);
         self.is_lost |= self.strikes(setup, Mishap::LostDevice(step.id));
         self.answers()?;

@@ -28,6 +28,8 @@ pub(crate) struct Setup {
 pub(crate) enum Scrutiny {
     Thorough,
     Spot,
+    /// Nothing is checked, and no answer is computed.
+    Unchecked,
 }
 
 impl Setup {

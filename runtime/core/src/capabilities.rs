@@ -151,6 +151,7 @@ impl Capabilities {
     }
 
     /// How many layers the model has.
+    #[inline]
     pub fn layers(&self) -> u32 {
         self.stages.iter().fold(0, |layers, stage| layers.saturating_add(stage.layers))
     }
@@ -171,8 +172,9 @@ impl Capabilities {
     }
 
     /// The pages that `tokens` positions take.
+    #[inline]
     pub fn pages_for(&self, tokens: Tokens) -> Pages {
-        Pages(tokens.0.div_ceil(self.page_size.0))
+        tokens.pages(self.page_size)
     }
 
     /// The host memory that this many rows of pictures take, once they have been encoded.

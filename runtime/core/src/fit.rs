@@ -30,8 +30,8 @@ impl Capabilities {
             return Err(Refusal::BadSetting { setting, must_be });
         }
         let vocabulary = self.vocabulary;
-        // Finding the largest id is vectorised, and so is far quicker than a search that can stop.
-        if request.prompt.iter().copied().fold(0, u32::max) >= vocabulary
+        // A test of every id is vectorised, and so is far quicker than a search that can stop.
+        if request.prompt.iter().fold(false, |any, &id| any | (id >= vocabulary))
             && let Some(at) = request.prompt.iter().position(|&id| id >= vocabulary)
         {
             let (id, position) = (request.prompt[at], Tokens::of(at));

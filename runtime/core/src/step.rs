@@ -189,7 +189,8 @@ impl Piece {
 
     /// The first of `pages`, up to the one that holds the last row. The rows attend to or write
     /// only these.
+    #[inline]
     pub fn pages_in_use(&self, page_size: Tokens) -> &[PageId] {
-        &self.pages[..self.positions.end.get().div_ceil(page_size.get())]
+        &self.pages[..self.positions.end.pages(page_size).get()]
     }
 }

@@ -91,6 +91,22 @@ impl Tokens {
     pub const fn rows(self) -> Rows {
         Rows(self.0)
     }
+
+    /// How many whole pages of `page_size` lie before this position, which is also the index of the
+    /// page that holds it.
+    #[inline]
+    pub fn full_pages(self, Self(page_size): Self) -> usize {
+        // This runs many times for each token, and a shift is much quicker than a division.
+        let is_power_of_two = page_size & page_size.wrapping_sub(1) == 0;
+        (if is_power_of_two { self.0 >> page_size.trailing_zeros() } else { self.0 / page_size })
+            as usize
+    }
+
+    /// How many pages of `page_size` these tokens take.
+    #[inline]
+    pub fn pages(self, page_size: Self) -> Pages {
+        Pages::of(self.0.checked_sub(1).map_or(0, |last| Self(last).full_pages(page_size) + 1))
+    }
 }
 
 impl Rows {

@@ -3,7 +3,7 @@
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
-use futures::stream::{FusedStream, Stream};
+use futures::stream::{FusedStream, Stream, TryStreamExt};
 use laneway_core::{Finish, RequestId, Token, Tokens};
 
 use crate::Error;
@@ -47,6 +47,14 @@ impl Decode {
     /// Why the answer is complete, once the stream has ended without an error.
     pub fn finish(&self) -> Option<Finish> {
         self.finish
+    }
+
+    /// Lets the answer run to its end, and throws away the tokens that have not been taken. The caller
+    /// isn't woken for each of them, so this is cheaper than reading the stream to its end.
+    pub async fn skip_rest(mut self) -> Result<(), Error> {
+        self.receiver.discard_tokens();
+        while self.try_next().await?.is_some() {}
+        Ok(())
     }
 
     /// Ends the answer here, and counts the request as finished instead of cancelled. Call this on

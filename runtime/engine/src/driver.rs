@@ -1,7 +1,7 @@
 //! The driver: the future that connects the scheduler to the callers, their requests' tasks and the
 //! back end.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::convert::Infallible;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::pin::Pin;
@@ -15,6 +15,7 @@ use futures::future::BoxFuture;
 use laneway_core::{
     Ending, Failure, Fault, Order, RequestId, Scheduler, Step, StepId, Time, Tokens,
 };
+use rustc_hash::FxHashMap;
 
 use crate::engine::Shared;
 use crate::guess::Guesses;
@@ -42,7 +43,7 @@ pub struct Driver {
     inbox: Arc<Inbox>,
     endings: Endings,
     guesser: Option<Arc<dyn Guesser>>,
-    tasks: BTreeMap<RequestId, Task>,
+    tasks: FxHashMap<RequestId, Task>,
     /// The requests whose tracing spans record what they wait for.
     traced: BTreeSet<RequestId>,
     inspector: Option<Inspector>,
@@ -85,7 +86,7 @@ impl Driver {
             clock: engine.clock.clone(),
             inbox: engine.inbox.clone(),
             endings: engine.endings.clone(),
-            tasks: BTreeMap::new(),
+            tasks: FxHashMap::default(),
             traced: BTreeSet::new(),
             calls: Vec::new(),
             returned: Vec::new(),
@@ -100,7 +101,9 @@ impl Driver {
     /// decision. `unread` lists the stalled streams whose timeouts have passed.
     fn round(&mut self, now: Time, mail: Mail, unread: Vec<(RequestId, Duration)>) {
         self.scheduler.advance(now);
-        std::mem::take(&mut self.returned).into_iter().for_each(|it| self.report_return(it));
+        let mut returned = std::mem::take(&mut self.returned);
+        returned.drain(..).for_each(|it| self.report_return(it));
+        self.returned = returned;
         self.obey();
         if let Some(policy) = mail.policy {
             self.scheduler.set_policy(policy);
@@ -116,13 +119,14 @@ impl Driver {
         unread.into_iter().for_each(|(id, time)| self.scheduler.fail(id, Failure::Unread(time)));
         mail.yields.into_iter().for_each(|id| self.scheduler.request_yield(id));
         if mail.shutdown == Some(Shutdown::Abort) {
-            self.tasks.keys().for_each(|&id| self.scheduler.fail(id, Failure::Aborted));
+            let live: Vec<_> = self.scheduler.view().jobs().map(|job| job.id).collect();
+            live.into_iter().for_each(|id| self.scheduler.fail(id, Failure::Aborted));
         }
 
         self.wake = self.scheduler.decide();
         self.obey();
         for id in self.traced.iter().copied().collect::<Vec<_>>() {
-            self.notify(id, Notice::Waiting(self.scheduler.wait(id)));
+            self.notify(id, Notice::Waiting(self.scheduler.wait(id).into()));
         }
         if let Some(inspect) = &mut self.inspector {
             inspect(&self.scheduler);
@@ -167,13 +171,14 @@ impl Driver {
                 }
                 Order::Report { id, cached, read, scores, accepted, token } => {
                     let run = token.map(|last| Run { accepted, last });
-                    self.notify(id, Notice::Fenced(Outcome { cached, read, scores, run }));
+                    self.notify(id, Notice::Fenced(Outcome { cached, read, scores, run }.into()));
                 }
+                Order::Token(id, token, logprob) => self.notify(id, Notice::Token(token, logprob)),
                 Order::End(id, ending) => {
                     // The request's place in the engine's queue is freed first, so that a caller
                     // can submit again as soon as it sees the ending.
                     self.inbox.retire();
-                    self.notify(id, Notice::Ended(ending));
+                    self.notify(id, Notice::Ended(ending.into()));
                     self.tasks.remove(&id);
                     self.traced.remove(&id);
                     self.stalls.remove(id);
@@ -200,9 +205,18 @@ impl Driver {
 
     /// Gives a request's task a notice, and passes its replies on to the scheduler. A caller's
     /// command may name a request that has ended since, and so has no task.
+    #[inline(always)]
     fn notify(&mut self, id: RequestId, notice: Notice) {
         let Some(task) = self.tasks.get_mut(&id) else { return };
-        for reply in task.notify(notice) {
+        let mut replies = task.notify(notice);
+        if let Some(first) = replies.next() {
+            let all: Vec<_> = std::iter::once(first).chain(replies).collect();
+            self.pass_on(id, all);
+        }
+    }
+
+    fn pass_on(&mut self, id: RequestId, replies: Vec<Reply>) {
+        for reply in replies {
             match reply {
                 Reply::Stall(output) => {
                     self.stalls.insert(id, output, self.scheduler.view().now());

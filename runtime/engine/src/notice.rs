@@ -3,34 +3,37 @@
 //! The driver posts one [`Notice`], polls the task, and then acts on the task's [`Reply`]s. A task
 //! runs only at those times, so it needs no waker.
 
+use std::cell::Cell;
 use std::collections::VecDeque;
-use std::future::poll_fn;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
-use std::task::Poll;
 
 use laneway_core::{Change, Ending, Failure, Token, TokenId, Tokens, Wait};
 use parking_lot::Mutex;
 
 use crate::output::Output;
 
-/// Something that has happened to a request.
-#[derive(Debug)]
+/// Something that has happened to a request. What is rare and large is boxed, so that a notice is
+/// quick to pass on.
+#[derive(derive_more::Debug)]
 pub(crate) enum Notice {
     /// The scheduler has given the request a slot or the read lane, or has taken one away.
     Moved(Change),
     /// A step with work for the request has gone to the back end.
     Launched(StepKind),
     /// The request's step has reached its fence.
-    Fenced(Outcome),
+    Fenced(Box<Outcome>),
+    /// The stream's step has reached its fence, and has given it only a token with this
+    /// log-probability.
+    Token(#[debug(skip)] TokenId, #[debug(skip)] f32),
     /// The caller has emptied half of the request's full output buffer.
     Drained,
     /// Why the request is in no step, if it is in none. This is sent only if the request's tracing
     /// span records waits.
-    Waiting(Option<Wait>),
+    Waiting(Box<Option<Wait>>),
     /// The request is over.
-    Ended(Ending),
+    Ended(Box<Ending>),
 }
 
 /// What a step does for one request.
@@ -86,38 +89,44 @@ pub(crate) enum Reply {
     Fail(Failure),
 }
 
-/// Carries notices to one task and its replies back. The driver and the task share it.
-#[derive(Debug, Default)]
-pub(crate) struct Channel {
-    notice: Mutex<Option<Notice>>,
-    replies: Mutex<VecDeque<Reply>>,
-    /// Whether `replies` may hold anything. Few notices get a reply, so checking this first usually
-    /// saves the driver from taking the lock.
-    has_replies: AtomicBool,
+thread_local! {
+    /// The notice for the task that this thread is about to poll. That poll takes it, so it is
+    /// never here for longer. A stream gets two notices for each token, and passing them through
+    /// a lock would cost more than all else that its task does.
+    static POSTED: Cell<Option<Notice>> = const { Cell::new(None) };
 }
 
-impl Channel {
-    pub(crate) fn post(&self, notice: Notice) {
-        *self.notice.lock() = Some(notice);
+/// Leaves `notice` for the task that this thread polls next.
+#[inline]
+pub(crate) fn post(notice: Notice) {
+    POSTED.with(|posted| posted.set(Some(notice)));
+}
+
+/// Takes the notice for the task that is being polled, unless the task has had it already.
+#[inline]
+pub(crate) fn take() -> Option<Notice> {
+    POSTED.take()
+}
+
+/// Carries one task's replies to the driver. The two share it.
+#[derive(Debug, Default)]
+pub(crate) struct Replies {
+    queue: Mutex<VecDeque<Reply>>,
+    /// Whether `queue` may hold anything. Few notices get a reply, so checking this first usually
+    /// saves the driver from taking the lock.
+    has_any: AtomicBool,
+}
+
+impl Replies {
+    pub(crate) fn send(&self, reply: Reply) {
+        self.queue.lock().push_back(reply);
+        self.has_any.store(true, Relaxed);
     }
 
-    /// Hands control back to the driver, and resolves with the next notice that it posts.
-    pub(crate) fn receive(&self) -> impl Future<Output = Notice> {
-        let mut has_yielded = false;
-        poll_fn(move |_| match std::mem::replace(&mut has_yielded, true) {
-            true => self.notice.lock().take().map_or(Poll::Pending, Poll::Ready),
-            false => Poll::Pending,
-        })
-    }
-
-    pub(crate) fn reply(&self, reply: Reply) {
-        self.replies.lock().push_back(reply);
-        self.has_replies.store(true, Relaxed);
-    }
-
-    pub(crate) fn take_reply(&self) -> Option<Reply> {
-        let mut replies = self.has_replies.load(Relaxed).then(|| self.replies.lock())?;
-        self.has_replies.store(replies.len() > 1, Relaxed);
-        replies.pop_front()
+    #[inline]
+    pub(crate) fn take(&self) -> Option<Reply> {
+        let mut queue = self.has_any.load(Relaxed).then(|| self.queue.lock())?;
+        self.has_any.store(queue.len() > 1, Relaxed);
+        queue.pop_front()
     }
 }

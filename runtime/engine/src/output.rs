@@ -2,12 +2,13 @@
 
 use std::collections::VecDeque;
 use std::sync::Arc;
-use std::task::{Context, Poll};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
-use futures::task::AtomicWaker;
 use laneway_core::{Bytes, Ending, Failure, Finish, Request, RequestId, Token, TokenId, Tokens};
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
 
 use crate::inbox::Command;
 use crate::notice::Run;
@@ -19,8 +20,9 @@ const IDS_PER_CHARGE: usize = 256;
 #[derive(Debug)]
 pub(crate) struct Output {
     state: Mutex<State>,
-    caller: AtomicWaker,
     capacity: usize,
+    /// Whether the caller wants no more tokens, but only the ending.
+    discards: AtomicBool,
     /// How long the stream may stay stalled, with its caller taking no token, before the request
     /// fails.
     pub(crate) stall_timeout: Option<Duration>,
@@ -38,6 +40,8 @@ struct State {
     /// Set when `tokens` fills up, and cleared when it is half empty, so that a slow caller doesn't
     /// stall its stream at every token.
     full: bool,
+    /// The caller, while it waits for a token or the ending.
+    caller: Option<Waker>,
     /// The budget's charge for `scores` and `tokens`, which a caller may still be using after the
     /// request has ended.
     charge: Charge,
@@ -51,6 +55,25 @@ impl State {
         let alternatives = self.tokens.front().map_or(0, |token| token.top.len() as u32);
         let kept = footprint::of_buffer(self.tokens.len(), alternatives) + self.scores_size;
         self.charge.split(self.charge.bytes() - kept)
+    }
+}
+
+/// Has the caller woken when there is more for it, and releases the lock.
+fn wait<T>(mut state: MutexGuard<'_, State>, cx: &Context<'_>) -> Poll<T> {
+    if !state.caller.as_ref().is_some_and(|caller| caller.will_wake(cx.waker())) {
+        // Dropping a waker runs an executor's code, so that is done outside the lock.
+        let _earlier = state.caller.replace(cx.waker().clone());
+        drop(state);
+    }
+    Poll::Pending
+}
+
+/// Releases the lock, and then wakes the caller if it is waiting.
+fn wake(mut state: MutexGuard<'_, State>) {
+    let caller = state.caller.take();
+    drop(state);
+    if let Some(caller) = caller {
+        caller.wake();
     }
 }
 
@@ -86,11 +109,12 @@ impl Sender {
     /// for the prompt's scores and `capacity` unread tokens.
     pub(crate) fn new(request: &Request, capacity: usize, held: Charge, charge: Charge) -> Self {
         let progress = Progress { prompt: request.prompt_len(), ..Progress::default() };
-        let (scores, tokens, ending, full) = Default::default();
+        let (scores, tokens, ending, full, caller) = Default::default();
         let scores_size = footprint::of_scores(request);
-        let state = State { progress, scores, scores_size, tokens, ending, full, charge };
-        let (caller, stall_timeout) = (AtomicWaker::new(), request.stall_timeout);
-        let output = Output { state: Mutex::new(state), caller, capacity, stall_timeout };
+        let state = State { progress, scores, scores_size, tokens, ending, full, caller, charge };
+        let stall_timeout = request.stall_timeout;
+        let output =
+            Output { state: Mutex::new(state), capacity, discards: false.into(), stall_timeout };
         let (rows, only_scores) = (request.scored_rows(), request.only_scores());
         let scored = (rows.end - rows.start).get();
         Self { output: Arc::new(output), held, sent: 0, scored, only_scores }
@@ -130,24 +154,30 @@ impl Sender {
 
     /// Appends a run of tokens, which the caller takes one by one. Returns false if the buffer is
     /// now full. The caller then sends [`Command::Drained`] when it has emptied half of the buffer.
-    pub(crate) fn push(&mut self, Run { accepted, last }: Run) -> bool {
+    #[inline(always)]
+    pub(crate) fn push(&mut self, run: Run) -> bool {
         if self.only_scores {
             return true;
         }
         let charged = self.sent / IDS_PER_CHARGE;
-        self.sent += accepted.len() + 1;
+        self.sent += run.accepted.len() + 1;
         for _ in charged..self.sent / IDS_PER_CHARGE {
             // The scheduler keeps the answer's token ids in a vector, which grows by doubling. So
             // the ids are charged to the budget at twice their size.
             self.held.overdraw(Bytes::of(2 * IDS_PER_CHARGE * size_of::<TokenId>()));
         }
+        self.output.discards.load(Relaxed) || self.buffer(run)
+    }
+
+    fn buffer(&self, Run { accepted, last }: Run) -> bool {
         let mut state = self.output.state.lock();
-        state.tokens.extend(accepted);
+        if !accepted.is_empty() {
+            state.tokens.extend(accepted);
+        }
         state.tokens.push_back(last);
         state.full = state.tokens.len() >= self.output.capacity;
         let has_space = !state.full;
-        drop(state);
-        self.output.caller.wake();
+        wake(state);
         has_space
     }
 
@@ -164,8 +194,9 @@ impl Sender {
         self.held.shrink_to(Bytes::ZERO);
         let spare = self.output.state.lock().trim();
         drop(spare);
-        self.output.state.lock().ending.get_or_insert(result);
-        self.output.caller.wake();
+        let mut state = self.output.state.lock();
+        state.ending.get_or_insert(result);
+        wake(state);
     }
 }
 
@@ -182,13 +213,17 @@ pub(crate) struct Receiver(pub(crate) ReadHandle);
 impl Receiver {
     /// Waits for the first token, and leaves it in the buffer.
     pub(crate) fn poll_begun(&self, cx: &Context<'_>) -> Poll<Result<(), Error>> {
-        self.0.output.caller.register(cx.waker());
         let state = self.0.output.state.lock();
         match &state.ending {
             _ if !state.tokens.is_empty() => Poll::Ready(Ok(())),
             Some(ending) => Poll::Ready(ending.clone().map(drop)),
-            None => Poll::Pending,
+            None => wait(state, cx),
         }
+    }
+
+    /// Has the task throw away the tokens that are still to come.
+    pub(crate) fn discard_tokens(&self) {
+        self.0.output.discards.store(true, Relaxed);
     }
 
     /// Takes the prompt's scores, which are complete once the answer has begun.
@@ -199,10 +234,12 @@ impl Receiver {
     /// Takes the next token. When the last has been taken, returns the ending.
     pub(crate) fn poll_next(&self, cx: &Context<'_>) -> Poll<Result<Token, Result<Finish, Error>>> {
         let ReadHandle { id, output, inbox } = &self.0;
-        output.caller.register(cx.waker());
         let mut state = output.state.lock();
         let Some(token) = state.tokens.pop_front() else {
-            return state.ending.clone().map_or(Poll::Pending, |ending| Poll::Ready(Err(ending)));
+            return match state.ending.clone() {
+                Some(ending) => Poll::Ready(Err(ending)),
+                None => wait(state, cx),
+            };
         };
         if state.full && state.tokens.len() <= output.capacity / 2 {
             state.full = false;

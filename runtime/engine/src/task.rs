@@ -6,14 +6,15 @@
 //! the same decision hands the request's memory on.
 
 use std::convert::Infallible;
+use std::future::poll_fn;
 use std::sync::Arc;
-use std::task::{Context, Waker};
+use std::task::{Context, Poll, Waker};
 
 use futures::future::BoxFuture;
-use laneway_core::{Change, Ending, Failure};
+use laneway_core::{Change, Ending, Failure, Token};
 
 use crate::guess::Guesses;
-use crate::notice::{Channel, Notice, Outcome, Reply, Run, StepKind};
+use crate::notice::{self, Notice, Outcome, Replies, Reply, Run, StepKind};
 use crate::output::Sender;
 use crate::span::RequestSpan;
 
@@ -21,9 +22,9 @@ use crate::span::RequestSpan;
 enum Interruption {
     /// The request has lost its slot and its pages, and must be read again.
     Preempted,
-    Ended(Ending),
+    Ended(Box<Ending>),
     /// The task got a notice that makes no sense at this point of its life, which is a bug.
-    Unexpected(Failure),
+    Unexpected(Box<Failure>),
 }
 
 /// Reads and decodes until the request ends, and starts again from the read after each preemption.
@@ -35,8 +36,8 @@ async fn serve(mut request: Live) {
         };
         match interruption {
             Interruption::Preempted => {}
-            Interruption::Ended(ending) => break ending,
-            Interruption::Unexpected(failure) => break request.fail(failure).await,
+            Interruption::Ended(ending) => break *ending,
+            Interruption::Unexpected(failure) => break request.fail(*failure).await,
         }
     };
     request.end_span(&ending);
@@ -68,12 +69,9 @@ async fn read(request: &mut Live) -> Result<Run, Interruption> {
 }
 
 /// Hands each run of tokens to the caller, and waits for the decode step that gives the next.
-async fn decode(request: &mut Live, mut run: Run) -> Result<Infallible, Interruption> {
+async fn decode(request: &mut Live, first: Run) -> Result<Infallible, Interruption> {
+    let mut has_space = request.hand_over(first);
     loop {
-        if let Some(guesses) = &mut request.guesses {
-            guesses.extend_answer(run.ids());
-        }
-        let has_space = request.sender.push(run);
         if !has_space {
             wait_for_caller(request).await?;
         }
@@ -84,16 +82,23 @@ async fn decode(request: &mut Live, mut run: Run) -> Result<Infallible, Interrup
                 other => displaced(request, other, "a decode step").await?,
             }
         }
-        let outcome = fence(request).await?;
-        let Some(next) = outcome.run else { return Err(unexpected(&outcome, "a token")) };
-        run = next;
+        has_space = match request.next().await? {
+            Notice::Token(id, logprob) => {
+                request.hand_over(Run { accepted: Vec::new(), last: Token::new(id, logprob) })
+            }
+            Notice::Fenced(outcome) => match outcome.run {
+                Some(run) => request.hand_over(run),
+                None => return Err(unexpected(&outcome, "a token")),
+            },
+            other => return Err(unexpected(&other, "its step's fence")),
+        };
     }
 }
 
 /// Waits until the step that the request is in has finished.
 async fn fence(request: &mut Live) -> Result<Outcome, Interruption> {
     match request.next().await? {
-        Notice::Fenced(outcome) => Ok(outcome),
+        Notice::Fenced(outcome) => Ok(*outcome),
         other => Err(unexpected(&other, "its step's fence")),
     }
 }
@@ -112,7 +117,7 @@ async fn give_way(request: &mut Live) -> Result<(), Interruption> {
 /// Keeps the request out of every step until its caller has taken some tokens. A stalled request
 /// may lose its slot or its pages meanwhile, and queues for them again only afterwards.
 async fn wait_for_caller(request: &mut Live) -> Result<(), Interruption> {
-    request.channel.reply(Reply::Stall(request.sender.output().clone()));
+    request.replies.send(Reply::Stall(request.sender.output().clone()));
     let mut loss = None;
     loop {
         match request.next().await? {
@@ -121,7 +126,7 @@ async fn wait_for_caller(request: &mut Live) -> Result<(), Interruption> {
             other => return Err(unexpected(&other, "its caller")),
         }
     }
-    request.channel.reply(Reply::Unstall);
+    request.replies.send(Reply::Unstall);
     match loss {
         Some(change) => displaced(request, Notice::Moved(change), "its caller").await,
         None => Ok(()),
@@ -146,12 +151,12 @@ async fn displaced(request: &mut Live, notice: Notice, awaited: &str) -> Result<
 #[cold]
 fn unexpected(notice: &dyn std::fmt::Debug, awaited: &str) -> Interruption {
     let message = format!("the request was waiting for {awaited}, but was told {notice:?}");
-    Interruption::Unexpected(Failure::Internal(message.into()))
+    Interruption::Unexpected(Box::new(Failure::Internal(message.into())))
 }
 
 /// The state that a live request's task owns.
 struct Live {
-    channel: Arc<Channel>,
+    replies: Arc<Replies>,
     sender: Sender,
     span: Option<Box<RequestSpan>>,
     guesses: Option<Box<Guesses>>,
@@ -159,14 +164,28 @@ struct Live {
 
 impl Live {
     /// Waits for the next notice, and fails if the request ends first.
-    async fn next(&mut self) -> Result<Notice, Interruption> {
-        loop {
-            match (self.channel.receive().await, &mut self.span) {
-                (Notice::Waiting(wait), Some(span)) => span.set_wait(wait),
-                (Notice::Ended(ending), _) => return Err(Interruption::Ended(ending)),
-                (notice, _) => return Ok(notice),
-            }
+    fn next(&mut self) -> impl Future<Output = Result<Notice, Interruption>> {
+        poll_fn(
+            #[inline(always)]
+            |_| match (notice::take(), &mut self.span) {
+                (None, _) => Poll::Pending,
+                (Some(Notice::Waiting(wait)), Some(span)) => {
+                    span.set_wait(*wait);
+                    Poll::Pending
+                }
+                (Some(Notice::Ended(ending)), _) => Poll::Ready(Err(Interruption::Ended(ending))),
+                (Some(notice), _) => Poll::Ready(Ok(notice)),
+            },
+        )
+    }
+
+    /// Gives the caller and the guesser a run of tokens. Returns whether the buffer has space for more.
+    #[inline(always)]
+    fn hand_over(&mut self, run: Run) -> bool {
+        if let Some(guesses) = &mut self.guesses {
+            guesses.extend_answer(run.ids());
         }
+        self.sender.push(run)
     }
 
     /// Sends the scheduler guesses for the next decode step. The guesses, plus the one token that a
@@ -174,14 +193,14 @@ impl Live {
     fn offer_guesses(&mut self) {
         let space = || self.sender.space().saturating_sub(1);
         if let Some(ids) = self.guesses.as_mut().and_then(|guesses| guesses.next(space())) {
-            self.channel.reply(Reply::Guess(ids));
+            self.replies.send(Reply::Guess(ids));
         }
     }
 
     /// Has the scheduler end the request and free its memory. The caller gets `failure` even if the
     /// scheduler had finished the request already, because tokens may have been lost.
     async fn fail(&mut self, failure: Failure) -> Ending {
-        self.channel.reply(Reply::Fail(failure.clone()));
+        self.replies.send(Reply::Fail(failure.clone()));
         while self.next().await.is_ok() {}
         Ending::Failed(failure)
     }
@@ -203,7 +222,7 @@ impl Drop for Live {
 /// The driver's handle to one request's futures.
 pub(crate) struct Task {
     future: BoxFuture<'static, ()>,
-    channel: Arc<Channel>,
+    replies: Arc<Replies>,
 }
 
 impl Task {
@@ -212,19 +231,20 @@ impl Task {
         span: Option<Box<RequestSpan>>,
         guesses: Option<Box<Guesses>>,
     ) -> Self {
-        let channel = Arc::<Channel>::default();
-        let request = Live { channel: channel.clone(), sender, span, guesses };
-        let mut task = Self { future: Box::pin(serve(request)), channel };
+        let replies = Arc::<Replies>::default();
+        let request = Live { replies: replies.clone(), sender, span, guesses };
+        let mut task = Self { future: Box::pin(serve(request)), replies };
         task.run();
         task
     }
 
     /// Runs the task until it waits for the next notice, and returns its replies. The task finishes
     /// on [`Notice::Ended`], and must get no notice after that.
+    #[inline]
     pub(crate) fn notify(&mut self, notice: Notice) -> impl Iterator<Item = Reply> {
-        self.channel.post(notice);
+        notice::post(notice);
         self.run();
-        std::iter::from_fn(|| self.channel.take_reply())
+        std::iter::from_fn(|| self.replies.take())
     }
 
     fn run(&mut self) {

@@ -3,6 +3,7 @@
 
 use laneway_core::{Invariant, PageId, Piece, Step};
 
+use super::checked_pieces;
 use crate::findings::Findings;
 use crate::model::entry;
 use crate::setup::{Scrutiny, Setup};
@@ -23,7 +24,7 @@ struct Users {
 impl Claims {
     pub(crate) fn take(&mut self, setup: &Setup, step: &Step, findings: &mut Findings) {
         let mut clash = |detail| findings.broke(Invariant::MemoryConserved, detail);
-        for piece in &step.pieces {
+        for piece in checked_pieces(setup, step) {
             let (id, users) = (piece.id, entry(&mut self.slots, piece.slot.0));
             *users += 1;
             if *users > 1 {
@@ -40,7 +41,7 @@ impl Claims {
     }
 
     pub(crate) fn put_back(&mut self, setup: &Setup, step: &Step) {
-        for piece in &step.pieces {
+        for piece in checked_pieces(setup, step) {
             *entry(&mut self.slots, piece.slot.0) -= 1;
             for (PageId(page), writes) in pages(setup, piece) {
                 let users = entry(&mut self.pages, page);
@@ -54,7 +55,7 @@ impl Claims {
 /// which checks only a few pages, those that the piece doesn't write are left out.
 fn pages<'a>(setup: &Setup, piece: &'a Piece) -> impl Iterator<Item = (PageId, bool)> + use<'a> {
     let page_size = setup.capabilities.page_size;
-    let first_written = piece.positions.start.get() / page_size.get();
+    let first_written = piece.positions.start.full_pages(page_size);
     let (read, written) = piece.pages_in_use(page_size).split_at(first_written);
     let read = if setup.scrutiny == Scrutiny::Thorough { read } else { &[] };
     read.iter().map(|&page| (page, false)).chain(written.iter().map(|&page| (page, true)))

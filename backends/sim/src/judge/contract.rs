@@ -3,6 +3,7 @@
 use laneway_core::{Capabilities, Encoding, Lane, Lanes, Piece, Rows, Step, Supply, Tokens, Work};
 
 use super::states::uses;
+use crate::setup::{Scrutiny, Setup};
 
 /// Returns the formatted message as an error, unless the condition holds.
 macro_rules! require {
@@ -17,10 +18,13 @@ macro_rules! require {
 /// Fails if launching `step` while `others` are in flight breaks a guarantee that the engine gives
 /// a back end. The error describes the first such breach.
 pub(crate) fn contract<'a>(
-    capabilities: &Capabilities,
+    Setup { capabilities, scrutiny, .. }: &Setup,
     step: &Step,
     others: impl Iterator<Item = &'a Step> + Clone,
 ) -> Result<(), String> {
+    if *scrutiny == Scrutiny::Unchecked {
+        return Ok(());
+    }
     let (lane, rows, layers) = (step.lane, step.rows(), &step.layers);
     let (most_steps, most_rows) = match lane {
         Lane::Read => (1, capabilities.max_rows),
@@ -63,7 +67,7 @@ pub(crate) fn contract<'a>(
         ids = ids.get(piece.rows().get()..).unwrap_or_default();
         let so_far = &step.ids[..step.ids.len() - ids.len()];
         require!(
-            so_far.ends_with(&piece.guesses),
+            piece.guesses.is_empty() || so_far.ends_with(&piece.guesses),
             "{}: its guesses are not its last ids",
             piece.id
         );
@@ -152,7 +156,7 @@ fn of_piece(capabilities: &Capabilities, step: &Step, piece: &Piece) -> Result<(
         .is_none_or(|it| piece.hidden_at + rows <= capabilities.hidden_buffer_rows(it));
     require!(fits_buffer, "it reaches past its hidden buffer");
 
-    let first = start.get() / capabilities.page_size.get();
+    let first = start.full_pages(capabilities.page_size);
     let Some(written) = piece.pages.get(first..capabilities.pages_for(end).get()) else {
         return Err(format!("{} pages don't hold {end}", piece.pages.len()));
     };

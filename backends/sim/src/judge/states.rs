@@ -6,6 +6,7 @@ use std::ops::Range;
 
 use laneway_core::{Invariant, Piece, RequestId, StateAccess, StateId, Step, Tokens};
 
+use super::checked_pieces;
 use crate::findings::Findings;
 use crate::model::{self, entry};
 use crate::setup::Setup;
@@ -45,7 +46,7 @@ struct User {
 impl Lineage {
     /// Checks a step that is starting, and records what it will leave in the states.
     pub(crate) fn launch(&mut self, setup: &Setup, step: &Step, findings: &mut Findings) {
-        for piece in step.pieces.iter().filter(|piece| piece.state.is_some()) {
+        for piece in checked_pieces(setup, step).iter().filter(|piece| piece.state.is_some()) {
             self.hash_prefixes(setup, piece);
             for access in setup.state_accesses(piece) {
                 let clash = self.claim(step, piece.id, &access);
@@ -64,7 +65,7 @@ impl Lineage {
 
     /// Records that `step` is no longer in flight.
     pub(crate) fn retire(&mut self, setup: &Setup, step: &Step) {
-        for piece in &step.pieces {
+        for piece in checked_pieces(setup, step).iter().filter(|piece| piece.state.is_some()) {
             for access in setup.state_accesses(piece) {
                 uses(&access).for_each(|it| self.state(it.0).users.retain(|it| it.id != piece.id));
             }

@@ -10,7 +10,7 @@ use laneway_core::{Bytes, Capabilities, Fault, Invariant, Piece, Rows, Step, Tok
 use laneway_engine::UploadRing;
 
 use crate::findings::Findings;
-use crate::setup::Setup;
+use crate::setup::{Scrutiny, Setup};
 
 /// The most bytes in one upload of a picture's rows. The figure is repeated here on purpose, so
 /// that a change to the scheduler's own constant is noticed.
@@ -85,7 +85,9 @@ pub(crate) fn upload(
         }
         sent += size;
     }
-    if let Some(what) = missing(setup, step, stage, &plan) {
+    if setup.scrutiny != Scrutiny::Unchecked
+        && let Some(what) = missing(setup, step, stage, &plan)
+    {
         findings.broke(None, format!("the uploads to stage {stage} don't cover {what} once"));
     }
     Ok(sent)

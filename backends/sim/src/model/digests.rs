@@ -30,8 +30,9 @@ impl Digests {
         mut rows: &[u64],
         mut output: impl FnMut(u64),
     ) {
-        let (size, start) = (setup.capabilities.page_size.get(), piece.positions.start.get());
-        let filled = start.div_ceil(size);
+        let (page_size, start) = (setup.capabilities.page_size, piece.positions.start);
+        let (first, filled) = (start.full_pages(page_size), start.pages(page_size).get());
+        let (size, start) = (page_size.get(), start.get());
         let digest = |index| {
             self.0.get(page_read(setup, piece, index).0 as usize).copied().unwrap_or_default()
         };
@@ -51,8 +52,8 @@ impl Digests {
             }
         }
 
-        let mut offset = start % size;
-        for page in &piece.pages_in_use(setup.capabilities.page_size)[start / size..] {
+        let mut offset = start - first * size;
+        for page in &piece.pages_in_use(page_size)[first..] {
             let own = rows.split_off(..rows.len().min(size - offset)).unwrap_or_default();
             let digest = entry(&mut self.0, page.0);
             if offset == 0 {

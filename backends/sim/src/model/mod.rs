@@ -11,7 +11,7 @@ mod tiles;
 
 use std::sync::Arc;
 
-use laneway_core::{Capabilities, PageId, Piece, Request, Step, Token, TokenId, Tokens};
+use laneway_core::{Capabilities, PageId, Picture, Piece, Request, Step, Token, TokenId, Tokens};
 use laneway_engine::{Sampled, Sampler};
 
 use self::cells::Cells;
@@ -45,10 +45,13 @@ pub(crate) struct Model {
 
 impl Model {
     /// Returns a token for each sampled row, and then one for each scored row.
-    pub(crate) fn run(&mut self, setup: &Setup, step: &Step) -> Vec<Token> {
+    pub(crate) fn run(&mut self, setup: &Setup, step: &Step) -> Vec<Sampled> {
         if let Some(encoding) = &step.encoding {
             self.tiles.encode(setup, &step.pieces[0].request, encoding);
             return Vec::new();
+        }
+        if setup.scrutiny == Scrutiny::Unchecked {
+            return (0..step.work.logit_rows()).map(|_| Ok(Token::new(0, 0.0))).collect();
         }
         let (capabilities, mut ids) = (&setup.capabilities, &step.ids[..]);
         let mut tokens = Vec::with_capacity(step.work.logit_rows() as usize);
@@ -64,11 +67,11 @@ impl Model {
             let draw = |context| match scored.next() {
                 Some(it) => {
                     let context = self.states.complete(context, it.row);
-                    scores.push(score(capabilities, it.id, it.top_logprobs, context));
+                    scores.push(Ok(score(capabilities, it.id, it.top_logprobs, context)));
                 }
                 None => {
                     let context = self.states.complete(context, own.len() - 1);
-                    tokens.push(Token::new(sample(capabilities, &piece.request, context), 0.0));
+                    tokens.push(Ok(Token::new(sample(capabilities, &piece.request, context), 0.0)));
                 }
             };
             // `digests` keeps only a running hash of each page's rows, from which the row of a
@@ -158,6 +161,7 @@ fn score(capabilities: &Capabilities, id: TokenId, top: u32, context: u64) -> To
 
 /// The content of each row with `ids`, from position `start` on: a hash of its id, its position,
 /// the request's variant, any picture there, and its coordinates if the device takes them.
+#[inline]
 pub(crate) fn embed(
     capabilities: &Capabilities,
     request: &Request,
@@ -167,14 +171,26 @@ pub(crate) fn embed(
     let variant = hash(request.variant.as_deref().unwrap_or_default().as_bytes());
     let (pictures, positions) = (&request.pictures, start..start + Tokens::of(ids.len()));
     let mut coordinates = capabilities.coordinates.then(|| request.coordinates(positions));
-    ids.iter().zip(start.0..).map(move |(&id, position)| {
-        let begun = &pictures[..pictures.partition_point(|picture| picture.at.0 <= position)];
-        let picture = begun.last().filter(|picture| position < picture.positions().end.0);
-        let picture = picture.map_or(0, |picture| hash(&picture.hash));
-        let row = mix(variant ^ picture.rotate_left(1), u64::from(position) << 32 | u64::from(id));
-        let place = coordinates.as_mut().and_then(Iterator::next);
-        place.map_or(row, |place| place.into_iter().map(u64::from).fold(row, mix))
-    })
+    let is_plain = pictures.is_empty() && coordinates.is_none();
+    ids.iter().zip(start.0..).map(
+        #[inline(always)]
+        move |(&id, position)| {
+            let token = u64::from(position) << 32 | u64::from(id);
+            if is_plain {
+                return mix(variant, token);
+            }
+            let row = mix(variant ^ picture_at(pictures, position).rotate_left(1), token);
+            let place = coordinates.as_mut().and_then(Iterator::next);
+            place.map_or(row, |place| place.into_iter().map(u64::from).fold(row, mix))
+        },
+    )
+}
+
+/// A hash of the picture that covers `position`, or 0 if none does.
+fn picture_at(pictures: &[Picture], position: u32) -> u64 {
+    let begun = &pictures[..pictures.partition_point(|picture| picture.at.0 <= position)];
+    let picture = begun.last().filter(|picture| position < picture.positions().end.0);
+    picture.map_or(0, |picture| hash(&picture.hash))
 }
 
 /// The running hash after each of `rows`, if it was `before` before the first.
@@ -197,19 +213,20 @@ fn sample(capabilities: &Capabilities, request: &Request, context: u64) -> Token
     (mix(context, seed) % u64::from(capabilities.vocabulary)) as TokenId
 }
 
-/// Applies the request's constraint and logits hook, if it has either, to made-up logits in which
-/// `token` is by far the likeliest.
-pub(crate) fn hooked(
-    capabilities: &Capabilities,
-    (piece, row): (&Piece, usize),
-    token: Token,
-) -> Sampled {
-    if piece.request.sampling.hook.is_none() && piece.request.constraint.is_none() {
-        return Ok(token);
+/// Draws the `tokens` of `step` again for each request with a constraint or a logits hook, from made-up
+/// logits in which the earlier draw is by far the likeliest.
+pub(crate) fn apply_hooks(capabilities: &Capabilities, step: &Step, mut tokens: &mut [Sampled]) {
+    for piece in step.sampled() {
+        let own = tokens.split_off_mut(..piece.sampled_rows()).unwrap_or_default();
+        if piece.request.sampling.hook.is_none() && piece.request.constraint.is_none() {
+            continue;
+        }
+        for (row, token) in own.iter_mut().enumerate() {
+            let logit = |id| if token.as_ref().is_ok_and(|it| it.id == id) { 100.0 } else { 0.0 };
+            let logits: Vec<_> = (0..capabilities.vocabulary).map(logit).collect();
+            *token = Sampler::default().sample_row(piece, row, &logits);
+        }
     }
-    let logit = |id| if id == token.id { 100.0 } else { 0.0 };
-    let logits: Vec<_> = (0..capabilities.vocabulary).map(logit).collect();
-    Sampler::default().sample_row(piece, row, &logits)
 }
 
 pub(crate) fn mix(state: u64, input: u64) -> u64 {

@@ -1,8 +1,7 @@
 //! Who holds each KV page, and which pages the prefix cache keeps.
 
-use std::collections::BTreeMap;
-
-use rustc_hash::FxHashMap;
+use hashbrown::HashTable;
+use lru_slab::LruSlab;
 
 use super::prefix::Key;
 use crate::free_list::FreeList;
@@ -17,11 +16,11 @@ use crate::{PageId, Pages};
 pub(super) struct Ledger {
     entries: Vec<Entry>,
     free: FreeList,
-    /// A key is already a hash with a secret, so the map can use a quick hasher.
-    published: FxHashMap<Key, PageId>,
-    /// The cached pages, least recently used first.
-    cached: BTreeMap<u64, PageId>,
-    releases: u64,
+    /// The pages that have a key, found by that key. The keys themselves are only in `entries`, so
+    /// that the table is small enough for the processor's cache.
+    published: HashTable<PageId>,
+    /// The cached pages, in the order that they were last used.
+    cached: LruSlab<PageId>,
     pinned: Pages,
     spare: Pages,
 }
@@ -31,15 +30,14 @@ struct Entry {
     holders: u32,
     pins: u32,
     key: Option<Key>,
-    /// The value of `Ledger::releases` when the page lost its last holder. While the page is
-    /// cached, this locates it in `Ledger::cached`.
-    released: u64,
+    /// Where the page is in `Ledger::cached`, while it is cached.
+    place: u32,
 }
 
 impl Ledger {
     pub(super) fn new(pages: Pages) -> Self {
-        let (entries, published, cached, releases, pinned, spare) = Default::default();
-        Self { entries, free: FreeList::below(pages.0), published, cached, releases, pinned, spare }
+        let (entries, published, cached, pinned, spare) = Default::default();
+        Self { entries, free: FreeList::below(pages.0), published, cached, pinned, spare }
     }
 
     pub(super) fn free(&self) -> Pages {
@@ -47,7 +45,7 @@ impl Ledger {
     }
 
     pub(super) fn cached(&self) -> Pages {
-        Pages::of(self.cached.len())
+        Pages(self.cached.len())
     }
 
     /// How many pages have at least one pin.
@@ -65,19 +63,26 @@ impl Ledger {
     }
 
     pub(super) fn find(&self, key: &Key) -> Option<PageId> {
-        self.published.get(key).copied()
+        let has_key = |page: &PageId| self.entries[page.0 as usize].key == Some(*key);
+        self.published.find(key.short(), has_key).copied()
     }
 
     /// Allocates a page to write: a free one, or else the cached one that has gone unused the
     /// longest. Also returns the key that the prefix cache has thereby lost, if any.
     pub(super) fn take(&mut self) -> Option<(PageId, Option<Key>)> {
-        let page = self.free.take().map(PageId).or_else(|| Some(self.cached.pop_first()?.1))?;
+        let oldest = || Some(self.cached.remove(self.cached.lru()?));
+        let page = self.free.take().map(PageId).or_else(oldest)?;
         let index = page.0 as usize;
         self.entries.resize(self.entries.len().max(index + 1), Entry::default());
-        let entry = &mut self.entries[index];
-        let evicted = entry.key.take().inspect(|key| _ = self.published.remove(key));
-        entry.holders = 1;
-        Some((page, evicted))
+        self.entries[index].holders = 1;
+        Some((page, self.unpublish(page)))
+    }
+
+    /// Takes a page out of the prefix cache, and returns the key that it had there, if any.
+    fn unpublish(&mut self, page: PageId) -> Option<Key> {
+        let key = self.entries[page.0 as usize].key.take()?;
+        self.published.find_entry(key.short(), |&it| it == page).ok()?.remove();
+        Some(key)
     }
 
     /// Adds one to the reference count (`holders`) of each of `pages`, which must already be in use
@@ -86,7 +91,7 @@ impl Ledger {
         for page in pages {
             let entry = &mut self.entries[page.0 as usize];
             match entry {
-                Entry { holders: 0, pins: 0, released, .. } => _ = self.cached.remove(released),
+                Entry { holders: 0, pins: 0, place, .. } => _ = self.cached.remove(*place),
                 Entry { holders: 0, .. } => self.spare -= Pages(1),
                 _ => {}
             }
@@ -114,19 +119,20 @@ impl Ledger {
 
     /// Makes a full page findable by `key`, unless another page with the same content already is.
     pub(super) fn publish(&mut self, page: PageId, key: Key) {
-        if *self.published.entry(key).or_insert(page) == page {
+        if self.find(&key).is_none() {
             self.entries[page.0 as usize].key = Some(key);
+            let hash = |page: &PageId| self.entries[page.0 as usize].key.map_or(0, |it| it.short());
+            self.published.insert_unique(key.short(), page, hash);
         }
     }
 
     /// Like `publish`, but if the other page with the same content is only cached, frees that one.
     pub(super) fn republish(&mut self, page: PageId, key: Key) {
         if let Some(other) = self.find(&key)
-            && let entry @ Entry { holders: 0, pins: 0, .. } = &mut self.entries[other.0 as usize]
+            && let Entry { holders: 0, pins: 0, place, .. } = self.entries[other.0 as usize]
         {
-            entry.key = None;
-            self.cached.remove(&entry.released);
-            self.published.remove(&key);
+            self.cached.remove(place);
+            self.unpublish(other);
             self.free.put(other.0);
         }
         self.publish(page, key);
@@ -142,11 +148,7 @@ impl Ledger {
             match entry {
                 Entry { holders: 0, pins: 1.., .. } => self.spare += Pages(1),
                 Entry { holders: 0, key: None, .. } => self.free.put(page.0),
-                Entry { holders: 0, released, .. } => {
-                    self.releases += 1;
-                    *released = self.releases;
-                    self.cached.insert(self.releases, page);
-                }
+                Entry { holders: 0, place, .. } => *place = self.cached.insert(page),
                 _ => {}
             }
         }

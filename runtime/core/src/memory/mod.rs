@@ -147,12 +147,18 @@ impl SequenceMemory {
     /// Gives a request free or cached pages until they hold `end` positions. Returns false if the
     /// pool runs out first.
     pub(crate) fn grow(&mut self, job: &mut Job, end: Tokens) -> bool {
-        while self.positions_in(job.sequence.pages.len()) < end {
+        let needed = self.pages_for(end).get();
+        if job.sequence.pages.len() >= needed {
+            return true;
+        }
+        let pages = Arc::make_mut(&mut job.sequence.pages);
+        pages.reserve(needed - pages.len());
+        while pages.len() < needed {
             let Some((page, evicted)) = self.ledger.take() else { return false };
             if let Some(key) = evicted {
                 self.states.forget(&key);
             }
-            Arc::make_mut(&mut job.sequence.pages).push(page);
+            pages.push(page);
         }
         true
     }
@@ -172,7 +178,7 @@ impl SequenceMemory {
     /// prefix cache, where other requests can find them.
     #[inline]
     pub(crate) fn publish(&mut self, job: &mut Job, from: Tokens) {
-        let filled = (from.0 / self.page_size.0) as usize..self.next_page(job);
+        let filled = from.full_pages(self.page_size)..self.next_page(job);
         if self.shared_pages && !filled.is_empty() {
             self.keyer.extend(job, job.written(), self.page_size);
             for page in filled {
@@ -261,7 +267,7 @@ impl SequenceMemory {
     /// Whether a running request needs another page. That happens only at a page boundary.
     #[inline]
     pub(crate) fn needs_page(&self, job: &Job) -> bool {
-        job.written().0.is_multiple_of(self.page_size.0) && self.lacking(job) > Pages::ZERO
+        self.positions_in(self.next_page(job)) == job.written() && self.lacking(job) > Pages::ZERO
     }
 
     /// Whether `piece` took pages for its guesses, which its fence may give back.
@@ -293,7 +299,7 @@ impl SequenceMemory {
 
     /// The index of the first page that `job` has not filled.
     pub(crate) fn next_page(&self, job: &Job) -> usize {
-        (job.written().0 / self.page_size.0) as usize
+        job.written().full_pages(self.page_size)
     }
 
     /// The position at which the pages that `follower` could take from `leader` end, if its next
@@ -315,7 +321,7 @@ impl SequenceMemory {
     }
 
     fn pages_for(&self, tokens: Tokens) -> Pages {
-        Pages(tokens.0.div_ceil(self.page_size.0))
+        tokens.pages(self.page_size)
     }
 
     /// The keys of the pages that `job` may take from the prefix cache.

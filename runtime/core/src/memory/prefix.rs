@@ -1,6 +1,8 @@
 //! The hash keys by which cached pages, encoded tiles and a conversation's pins are found.
 
-use std::hash::{BuildHasher, Hash, RandomState};
+use std::hash::{BuildHasher, Hash, Hasher, RandomState};
+
+use siphasher::sip128::{Hasher128, SipHasher13};
 
 use crate::{Job, Picture, Request, Tokens};
 
@@ -13,8 +15,21 @@ pub(super) const OPENING: Tokens = Tokens(8);
 ///
 /// A key is 128 bits of a hash that is keyed with a secret, so a caller can't forge another
 /// caller's page.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Key([u64; 2]);
+
+impl Key {
+    /// Part of the key, which is as good a hash as any of the whole.
+    pub(super) fn short(&self) -> u64 {
+        self.0[0]
+    }
+}
+
+impl Hash for Key {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.0.iter().for_each(|&half| state.write_u64(half));
+    }
+}
 
 /// Whose cached work a request may reuse. The tenant and the salt are hashed as separate fields, so
 /// no salt that a caller chooses can stand in for another tenant's name.
@@ -57,20 +72,26 @@ impl Stem {
     }
 }
 
-#[derive(Debug)]
+#[derive(derive_more::Debug)]
 pub(crate) struct Keyer {
-    secrets: [RandomState; 2],
+    /// A hasher that has been given the secret, and nothing else.
+    #[debug(skip)]
+    keyed: SipHasher13,
     tenants_share: bool,
 }
 
 impl Keyer {
     pub(crate) fn new(tenants_share: bool) -> Self {
-        Self { secrets: Default::default(), tenants_share }
+        let random = RandomState::new();
+        let keyed = SipHasher13::new_with_keys(random.hash_one(0), random.hash_one(1));
+        Self { keyed, tenants_share }
     }
 
     /// Extends `job`'s keys to each page that lies wholly before `end`.
     pub(super) fn extend(&self, job: &mut Job, end: Tokens, page_size: Tokens) {
-        for page in job.sequence.keys.len()..end.get() / page_size.get() {
+        let pages = job.sequence.keys.len()..end.get() / page_size.get();
+        job.sequence.keys.reserve(pages.len());
+        for page in pages {
             let start = Tokens::of(page * page_size.get());
             let (positions, request) = (start..start + page_size, &job.request);
             let root = || self.key(&(&request.variant, Scope::of(request, self.tenants_share)));
@@ -112,6 +133,9 @@ impl Keyer {
     }
 
     fn key(&self, content: &impl Hash) -> Key {
-        Key(self.secrets.each_ref().map(|state| state.hash_one(content)))
+        let mut hasher = self.keyed;
+        content.hash(&mut hasher);
+        let hash = hasher.finish128();
+        Key([hash.h1, hash.h2])
     }
 }

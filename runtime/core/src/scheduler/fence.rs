@@ -36,6 +36,17 @@ impl Draws {
     }
 }
 
+/// What is left to do for a piece once its step has been dropped.
+struct Commit {
+    id: RequestId,
+    /// The piece's first position, if its rows have now been through every layer.
+    written_from: Option<Tokens>,
+    decodes: bool,
+    /// How many of the step's sampled rows are the piece's, and how many of its scored rows.
+    sampled: usize,
+    scored: usize,
+}
+
 impl Scheduler {
     /// Records what the back end returned for a step: one result for each sampled row, and then one
     /// for each scored row.
@@ -132,8 +143,13 @@ impl Scheduler {
                 Some(encoding) => self.record_encoding(piece.id, encoding, took),
                 None => self.record(piece, (&draws, row), per_row * piece.rows().0, reaches_end),
             }
-            let counts = (piece.sampled_rows(), piece.scored_rows(0).len());
-            committed.push((piece.id, piece.positions.start, counts));
+            committed.push(Commit {
+                id: piece.id,
+                written_from: reaches_end.then_some(piece.positions.start),
+                decodes: piece.decodes,
+                sampled: piece.sampled_rows(),
+                scored: piece.scored_rows(0).len(),
+            });
             row += piece.sampled_rows();
         }
         self.tell(Event::Stepped {
@@ -148,12 +164,10 @@ impl Scheduler {
         if let Some(step) = Arc::into_inner(step).filter(|_| lane == Lane::Decode) {
             self.decode_lane.recycle(step.pieces);
         }
-        let (mut tokens, mut scores) = (draws.tokens.into_iter(), draws.scores.into_iter());
-        for (id, from, (sampled, scored)) in committed {
-            let scores = scores.by_ref().take(scored).collect();
-            let mut drawn = tokens.by_ref().take(sampled);
-            self.commit(id, reaches_end.then_some(from), scores, &mut drawn);
-            drawn.for_each(drop);
+        let (mut tokens, mut scores) = (&draws.tokens[..], draws.scores.into_iter());
+        for piece in &committed {
+            let drawn = tokens.split_off(..piece.sampled).unwrap_or_default();
+            self.commit(piece, drawn, scores.by_ref().take(piece.scored));
         }
         if lane == Lane::Read && reaches_end {
             self.share_published();
@@ -226,31 +240,29 @@ impl Scheduler {
     }
 
     /// Adds the accepted tokens of `drawn` to a request's answer, reports them and any `scores`,
-    /// and ends the request if its answer is complete. Pages filled since `written_from` go to the
+    /// and ends the request if its answer is complete. The pages that the piece filled go to the
     /// prefix cache, with their snapshots. A request that ended while the step ran only has its
     /// memory freed.
-    fn commit(
-        &mut self,
-        id: RequestId,
-        written_from: Option<Tokens>,
-        scores: Vec<Token>,
-        drawn: &mut impl ExactSizeIterator<Item = Token>,
-    ) {
+    fn commit(&mut self, piece: &Commit, drawn: &[Token], scores: impl Iterator<Item = Token>) {
+        let Commit { id, written_from, decodes, .. } = *piece;
         let Some(job) = self.view.jobs.get_mut(id) else { return self.discard(id) };
-        let (had_guesses, mut accepted) = (drawn.len() > 1, Vec::new());
-        if had_guesses {
-            accepted.extend(drawn.take(job.run.get() - 1));
-        }
-        let token = drawn.next();
-        let finish = token.as_ref().and_then(|token| {
-            let answer = Arc::make_mut(&mut job.answer);
-            accepted.iter().for_each(|guess| answer.push(guess.id));
-            answer.push(token.id);
+        let had_guesses = drawn.len() > 1;
+        let run = if had_guesses { &drawn[..job.run.get()] } else { drawn };
+        let finish = run.last().and_then(|token| {
+            Arc::make_mut(&mut job.answer).extend(run.iter().map(|token| token.id));
             job.latest = token.id;
             job.finish(token.id, job.generated)
         });
-        let (cached, read) = (job.cached, job.progress());
-        self.outbox.push(Order::Report { id, cached, read, scores, accepted, token });
+        match run {
+            [token] if decodes && token.top.is_empty() => {
+                self.outbox.push(Order::Token(id, token.id, token.logprob));
+            }
+            _ => {
+                let (cached, read, mut accepted) = (job.cached, job.progress(), run.to_vec());
+                let (scores, token) = (scores.collect(), accepted.pop());
+                self.outbox.push(Order::Report { id, cached, read, scores, accepted, token });
+            }
+        }
         if had_guesses {
             self.view.memory.trim(job);
         }

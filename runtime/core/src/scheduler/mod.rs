@@ -169,6 +169,7 @@ impl Scheduler {
             while self.rings.are_ready() && self.launch_next() {}
             self.idle.fall_back_on(deferrals);
             self.rings.order_growth(&self.view, &mut self.outbox);
+            self.regroup();
             self.judge_idleness();
             if self.policy.offence().is_none() {
                 break;
@@ -182,6 +183,7 @@ impl Scheduler {
     }
 
     /// Takes the oldest order that has not been carried out.
+    #[inline]
     pub fn order(&mut self) -> Option<Order> {
         self.outbox.pop()
     }

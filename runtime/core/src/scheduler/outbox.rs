@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use crate::policy::Evaluator;
-use crate::{Bytes, Ending, Event, Observer, RequestId, Step, Token, Tokens, View};
+use crate::{Bytes, Ending, Event, Observer, RequestId, Step, Token, TokenId, Tokens, View};
 
 /// What the scheduler needs the engine to do.
 #[derive(Clone, Debug)]
@@ -30,6 +30,9 @@ pub enum Order {
         /// The last token that the step gave the request, if it sampled any.
         token: Option<Token>,
     },
+    /// Tell a stream its next token and that token's log-probability. This takes the place of a
+    /// `Report` that would say nothing more, as nearly all would.
+    Token(RequestId, TokenId, f32),
     /// Tell a request that the scheduler has changed its state, such as by parking it.
     Moved(RequestId, Change),
     /// Tell a request that it is over.
@@ -65,10 +68,12 @@ impl Outbox {
         self.observers.push(observer);
     }
 
+    #[inline(always)]
     pub(super) fn push(&mut self, order: Order) {
         self.orders.push_back(order);
     }
 
+    #[inline]
     pub(super) fn pop(&mut self) -> Option<Order> {
         self.orders.pop_front()
     }

@@ -138,6 +138,7 @@ impl Rig {
                     let run = accepted.iter().chain(&token).map(|token| token.id);
                     self.answers.entry(id.0).or_default().extend(run);
                 }
+                Order::Token(id, token, _) => self.answers.entry(id.0).or_default().push(token),
                 Order::Moved(id, change) => self.moves.push((id.0, change)),
             }
         }

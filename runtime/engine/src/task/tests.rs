@@ -23,7 +23,9 @@ const DECODE: Notice = Notice::Launched(StepKind::Decode);
 fn fenced(ids: &[u32]) -> Notice {
     let mut accepted: Vec<_> = ids.iter().map(|&id| Token::new(id, 0.0)).collect();
     let run = accepted.pop().map(|last| Run { accepted, last });
-    Notice::Fenced(Outcome { cached: Tokens::ZERO, read: Tokens(1), scores: Vec::new(), run })
+    Notice::Fenced(
+        Outcome { cached: Tokens::ZERO, read: Tokens(1), scores: Vec::new(), run }.into(),
+    )
 }
 
 /// Gives a new task `notices` and then a normal ending. Returns what its caller gets, and the
@@ -34,7 +36,8 @@ fn life(notices: Vec<Notice>) -> (Vec<Result<u32, Error>>, Vec<Failure>) {
     let (output, inbox) = (sender.output().clone(), Arc::new(Inbox::new(1, 1, Gauge::noop())));
     let receiver = Receiver(ReadHandle { id: RequestId(0), output, inbox });
     let (mut task, mut failures) = (Task::new(sender, None, None), Vec::new());
-    for notice in notices.into_iter().chain([Notice::Ended(Ending::Finished(Finish::Stop))]) {
+    for notice in notices.into_iter().chain([Notice::Ended(Ending::Finished(Finish::Stop).into())])
+    {
         for reply in task.notify(notice) {
             if let Reply::Fail(failure) = reply {
                 failures.push(failure);
@@ -53,7 +56,7 @@ fn a_request_encodes_gives_way_is_parked_and_preempted_and_keeps_its_answer() {
     let stages = [
         vec![ADMITTED, Notice::Launched(StepKind::Encode), fenced(&[]), READ, fenced(&[])],
         vec![gave_way(), gave_way(), parked(), ADMITTED, resumed(), READ, fenced(&[1])],
-        vec![DECODE, fenced(&[2, 3, 4]), parked(), ADMITTED, DECODE, fenced(&[5])],
+        vec![DECODE, fenced(&[2, 3, 4]), parked(), ADMITTED, DECODE, Notice::Token(5, 0.0)],
         vec![parked(), preempted(), ADMITTED, READ, fenced(&[6]), DECODE, fenced(&[7, 8])],
         vec![preempted(), Notice::Drained, ADMITTED, READ, fenced(&[9])],
     ];

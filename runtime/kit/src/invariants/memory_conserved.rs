@@ -50,18 +50,18 @@ impl MemoryConserved {
     }
 
     fn launch(&mut self, capabilities: &Capabilities, piece: &Piece) -> Verdict {
-        let (id, size) = (piece.id, capabilities.page_size.get());
+        let (id, size) = (piece.id, capabilities.page_size);
         let holding = self.holdings.entry(id).or_default();
         ensure!(!std::mem::replace(&mut holding.in_flight, true), "{id} is in two steps at once");
         ensure!(holding.slot == Some(piece.slot), "{id} runs in a slot that is not its own");
-        let used = piece.pages.get(..piece.positions.end.get().div_ceil(size));
+        let used = piece.pages.get(..piece.positions.end.pages(size).get());
         let used = used.ok_or_else(|| format!("{id} has rows with no page"))?;
         let known = holding.pages.len().min(used.len());
         let from = if self.is_thorough { 0 } else { known.saturating_sub(1) };
         ensure!(used[from..known] == holding.pages[from..known], "{id}'s pages changed under it");
 
         // Visit the pages that are new to the request, and those that this step writes.
-        let first_written = piece.positions.start.get() / size;
+        let first_written = piece.positions.start.full_pages(size);
         for (at, &PageId(number)) in used.iter().enumerate().skip(known.min(first_written)) {
             ensure!(number < capabilities.pages.0, "{id} uses page {number}, past the pool");
             let page = entry(&mut self.pages, PageId(number));
@@ -81,7 +81,7 @@ impl MemoryConserved {
     /// freed.
     fn fence(&mut self, view: &View, step: &Step, has_written: bool) {
         let capabilities = view.capabilities();
-        let size = capabilities.page_size.get();
+        let size = capabilities.page_size;
         let fills = has_written && step.layers.end == capabilities.layers();
         for piece in &step.pieces {
             let Some(holding) = self.holdings.get_mut(&piece.id) else { continue };
@@ -89,10 +89,10 @@ impl MemoryConserved {
             let end =
                 certain_end(piece) + if has_written { accepted(view, piece) } else { Tokens::ZERO };
             if !piece.guesses.is_empty() {
-                let kept = end.get().div_ceil(size).min(holding.pages.len());
+                let kept = end.pages(size).get().min(holding.pages.len());
                 holding.pages.drain(kept..).for_each(|page| self.pages[page.0 as usize].users -= 1);
             }
-            let filled = piece.positions.start.get() / size..end.get() / size;
+            let filled = piece.positions.start.full_pages(size)..end.full_pages(size);
             for page in holding.pages.get(filled).unwrap_or_default() {
                 self.pages[page.0 as usize].is_full = fills;
             }

@@ -143,7 +143,8 @@ impl<'a> Replay<'a> {
     /// invariant if it is [`judged`](Self::judged).
     pub fn simulate(mut self, profile: &Profile) -> Result<Figures, ReplayError> {
         self.watchers.simulated = true;
-        let sim = Sim::from_profile(profile).spot_checked();
+        let scrutiny = if self.judged { Sim::spot_checked } else { Sim::unchecked };
+        let sim = scrutiny(Sim::from_profile(profile));
         let invariants =
             self.judged.then(|| Invariants::auditing(&sim, Settings::default(), false));
         let replay = invariants.iter().cloned().fold(self, Self::observer);

@@ -163,7 +163,11 @@ impl Sender<'_> {
 
 /// Takes up to `wanted` tokens of a request's answer, and adds them to `ids` if that is given.
 async fn take(read: Read, wanted: usize, mut ids: Option<&mut Vec<TokenId>>) -> Result<(), Error> {
-    let mut tokens = read.await?.take(wanted);
+    let decode = read.await?;
+    if wanted == usize::MAX && ids.is_none() {
+        return decode.skip_rest().await;
+    }
+    let mut tokens = decode.take(wanted);
     while let Some(token) = tokens.next().await {
         let id = token?.id;
         ids.iter_mut().for_each(|ids| ids.push(id));

@@ -9,6 +9,7 @@ use crate::{Draft, Job, Lane, Limit, Purpose, Rows, Step, View};
 pub(crate) fn plan(cx: Context<'_>) -> Result<(Step, Limit), IdleReason> {
     let (view, layers) = (cx.view, cx.view.capabilities.layers());
     let mut ready = Draft::new(Lane::Decode, layers);
+    ready.jobs.reserve(view.streams().len());
     view.streams().filter(|job| cx.is_ready(job)).for_each(|job| ready.add(job));
 
     let answer = cx.policy.limit(view, &ready);
@@ -29,6 +30,7 @@ pub(crate) fn plan(cx: Context<'_>) -> Result<(Step, Limit), IdleReason> {
     let mut step = empty_step(view, Lane::Decode, 0..layers);
     step.pieces = cx.decode_lane.empty_pieces();
     step.pieces.reserve(draft.jobs.len());
+    step.ids.reserve(draft.jobs.len());
     for job in &draft.jobs {
         add_piece(view, &mut step, job, job.unwritten(), Rows::ZERO);
     }
@@ -50,6 +52,7 @@ fn fill<'a>(
 ) -> (Draft<'a>, Option<&'a Arc<str>>) {
     let view = cx.view;
     let (mut draft, mut barred_by) = (Draft::new(Lane::Decode, view.capabilities.layers()), None);
+    draft.jobs.reserve(view.streams().len());
     cx.starved_among(&view.jobs.streams).for_each(|job| draft.add(job));
     for job in streams.filter(|job| !cx.queue.is_starved(job.id)) {
         let too_slow = |time| {

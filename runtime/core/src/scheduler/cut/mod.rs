@@ -80,7 +80,7 @@ fn add_piece(view: &View, step: &mut Step, job: &Job, positions: Range<Tokens>, 
     let scored = if reaches_end { job.scored_among(&positions) } else { Range::default() };
     match decodes {
         true => step.ids.push(job.latest),
-        false => step.ids.extend(job.ids(&positions).into_iter().flatten()),
+        false => job.ids(&positions).iter().for_each(|ids| step.ids.extend_from_slice(ids)),
     }
     if !decodes && step.layers.contains(&0) {
         let (piece, tiles) = (step.pieces.len(), job.tiles.among(&positions));

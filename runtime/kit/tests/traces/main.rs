@@ -7,10 +7,13 @@ mod mistakes;
 mod recorded_turns;
 mod recordings;
 mod replays;
+mod requests;
 mod spellings;
+mod stories;
 mod targets;
 mod ticks;
 mod timelines;
+mod windows;
 
 use std::sync::mpsc;
 

@@ -12,7 +12,7 @@ use crate::tiny::Tiny;
 fn folder() -> Tiny {
     let tiny = Tiny::new();
     tiny.write("one.toml", "version = 1\nseconds.row = 1e-3\n[device]\nlayers = [1]\nslots = 1");
-    let rows = "timestamp,input_length,output_length\n5,0,1\n0,40,30\n62,10,2\n51,90,2\n";
+    let rows = "timestamp,input_length,output_length\n5,0,1\n0,40,30\n62,12,2\n51,90,2\n";
     tiny.write("trace.csv", rows);
     tiny
 }
@@ -31,7 +31,7 @@ fn printed(tiny: &Tiny, words: &str) -> String {
 }
 
 fn read(tiny: &Tiny, name: &str) -> String {
-    fs::read_to_string(tiny.path().join(name)).unwrap()
+    fs::read_to_string(tiny.file(name)).unwrap()
 }
 
 const BOTH: &str = "simulate --profile one.toml --policy blocking --policy default";
@@ -49,7 +49,7 @@ fn each_policy_has_its_lines_and_its_own_worst_story_beside_the_same_figures() {
     let lines: Vec<Value> = lines.lines().map(|it| serde_json::from_str(it).unwrap()).collect();
     assert_eq!((lines.len(), &lines[4]["policy"]), (8, &"default".into()));
     assert_eq!((&lines[4]["id"], &lines[4]["ending"]), (&0.into(), &"refused".into()));
-    assert_eq!([&stories[0]["request"], &stories[1]["request"]], [&lines[3], &lines[7]]);
+    assert_eq!([&stories[0]["request"], &stories[1]["request"]], [&lines[2], &lines[7]]);
     let overtaken = &stories[1]["first_token"]["parts"][1];
     assert_eq!((&overtaken["cause"], &overtaken["behind"][0]["id"]), (&"slot".into(), &2.into()));
 }
@@ -59,7 +59,7 @@ fn a_story_follows_the_table_and_sets_the_timelines_window() {
     let tiny = folder();
     let text = printed(&tiny, &format!("{BOTH} --explain 3 --requests all.CSV --timeline a.json"));
     assert_eq!(text.matches("request 3 (90 tokens) arrived at 0.0510 s").count(), 2, "{text}");
-    assert!(text.contains("behind request 2 (10 tokens), which came later"), "{text}");
+    assert!(text.contains("behind request 2 (12 tokens), which came later"), "{text}");
     assert!(text.contains("rule: shortest_first(ageing: 0.1) at default.lane:"), "{text}");
     assert!(read(&tiny, "all.CSV").starts_with("id,policy,simulated,arrival,"));
 

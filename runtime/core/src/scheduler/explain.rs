@@ -7,8 +7,8 @@ use std::sync::Arc;
 use super::Context;
 use super::cut::{decode, primary, read};
 use crate::policy::Verdict;
-use crate::view::Flight;
-use crate::{Awaited, Draft, Job, Lane, Occasion, Pause, Phase, RequestId, View, Wait};
+use crate::view::{Attempt, Flight};
+use crate::{Awaited, Displace, Draft, Job, Lane, Occasion, Pause, Phase, RequestId, View, Wait};
 
 /// The request that another waits behind, and the rule that is responsible.
 type Blame = (Option<RequestId>, Option<Arc<str>>);
@@ -44,7 +44,7 @@ impl<'a> Explainer<'a> {
     }
 
     fn keeps_in_queue(&self, job: &Job) -> (Awaited, Blame) {
-        let Context { view, policy, .. } = self.cx;
+        let view = self.cx.view;
         if let Some(rule) = self.deferred_by(job) {
             return (Awaited::Admission, (None, Some(rule.clone())));
         }
@@ -60,8 +60,7 @@ impl<'a> Explainer<'a> {
         // them has taken its turn.
         let mut later = view.running().filter(|other| other.id > job.id);
         let overtaker = later.find_map(|other| {
-            let displaces = || Some(policy.displace(view, other, job)?.rule);
-            let rule = self.put_ahead(other, job).or_else(displaces)?;
+            let rule = self.put_ahead(other, job).or_else(|| self.displaced_for(other, job))?;
             Some((Some(other.id), Some(rule.clone())))
         });
         let holder = || match on {
@@ -117,14 +116,36 @@ impl<'a> Explainer<'a> {
     /// The rule by which `read` has the read lane instead of `job`.
     fn gives_lane_to(&self, read: &Job, job: &Job) -> Option<&'a Arc<str>> {
         let Context { view, policy, .. } = self.cx;
-        let advises = |pause, read, to| {
-            let answer = policy.pause(view, read, Occasion::Waiting(to))?;
-            (answer.advice == pause).then_some(answer.rule)
-        };
-        let gave_way = job.has_run.then(|| advises(Pause::GiveWay, job, read)).flatten();
         // Advice to hold the lane matters only if `job` would otherwise have taken it.
-        let holds = || policy.prefers(view, job, read).and(advises(Pause::Hold, read, job));
-        gave_way.or_else(|| self.put_ahead(read, job)).or_else(holds)
+        let holds = || policy.prefers(view, job, read).and(self.advises(Pause::Hold, read, job));
+        self.gave_way_to(read, job).or_else(|| self.put_ahead(read, job)).or_else(holds)
+    }
+
+    /// The rule by which `job`, if it has lost its slot, lost it to `other`.
+    fn displaced_for(&self, other: &Job, job: &Job) -> Option<&'a Arc<str>> {
+        if job.phase == Phase::Waiting {
+            return None;
+        }
+        match self.cx.policy.displace(self.cx.view, other, job) {
+            Some(answer) => (answer.advice != Displace::No).then_some(answer.rule),
+            None => self.gave_way_to(other, job),
+        }
+    }
+
+    /// The rule by which `job`, if its read has given way, gave way to `other`.
+    fn gave_way_to(&self, other: &Job, job: &Job) -> Option<&'a Arc<str>> {
+        if job.attempt != Attempt::Paused {
+            return None;
+        }
+        // A rule may bound how often a read gives way, so it is shown the count that it saw then.
+        let before = Job { gave_way: job.gave_way.saturating_sub(1), ..job.clone() };
+        self.advises(Pause::GiveWay, &before, other)
+    }
+
+    /// The rule that gives `read` this advice about a prompt that waits.
+    fn advises(&self, advice: Pause, read: &Job, waiting: &Job) -> Option<&'a Arc<str>> {
+        let answer = self.cx.policy.pause(self.cx.view, read, Occasion::Waiting(waiting))?;
+        (answer.advice == advice).then_some(answer.rule)
     }
 
     fn keeps_from_decoding(&self, job: &Job) -> Blame {

@@ -94,14 +94,14 @@ fn under_every_preset_the_times_add_up_and_explaining_changes_no_figure() {
         count += 1;
         request.priority = i32::from(count % 7 == 0);
     });
-    let machine = machine("slots = 6\npool = 1024\npage_size = 16\nlanes = \"parallel\"");
+    let machines = ["slots = 3", "pool = 1024\npage_size = 16"].map(machine);
     let (mut parked, mut preempted) = (0.0, 0.0);
-    for &preset in PRESETS {
+    for (&preset, machine) in itertools::iproduct!(PRESETS, &machines) {
         let run = |log: Option<&RequestLog>| {
             let policy: Rules = load(preset).unwrap();
             let replay = trace.replay(policy).first_token_target(Duration::from_millis(300));
             let replay = log.into_iter().fold(replay, |replay, log| replay.log(log.clone()));
-            replay.simulate(&machine).unwrap()
+            replay.simulate(machine).unwrap()
         };
         let (figures, log) = (run(None), RequestLog::explaining(preset, Subject::Worst));
         assert_eq!(run(Some(&log)), figures, "{preset}");

@@ -122,6 +122,26 @@ fn a_read_that_gives_way_names_the_rule_and_so_does_one_that_it_stops_giving_way
 }
 
 #[test]
+fn a_read_that_lends_its_slot_names_the_rule() {
+    let rows = [row(0.0, 2000, 1), row(100.0, 20, 1)];
+    let story = story("slots = 1", "chunk_limit(500)\ngive_way(ratio: 2, at_most: 1)", &rows, 0);
+    assert_eq!(parts(&story.first_token), ["2000.0 Reading", "20.0 Slot parked #1 by give_way"]);
+}
+
+#[test]
+fn a_stream_beside_a_read_is_in_a_step_all_along() {
+    let story = story(
+        "[beside]\ndecode = 2.0",
+        "read_beside(pause: 10s)",
+        &[row(0.0, 10, 50), row(12.5, 1000, 1)],
+        0,
+    );
+    let causes = story.worst_gaps[0].parts.iter().map(|part| (part.cause, part.behind_count));
+    assert_eq!(causes.last(), Some((Cause::DecodingBeside, 1)), "{story}");
+    assert_eq!(story.request.awaiting_decode, 0.0);
+}
+
+#[test]
 fn a_streams_worst_gap_names_the_read_that_blocked_it_or_that_it_rode_in() {
     let rows = [row(0.0, 10, 50), row(12.5, 1000, 1)];
     let blocked = story("", PLAIN, &rows, 0);

@@ -1,4 +1,4 @@
-"""Writes GGUF files of real hybrid models' shapes with random weights, for timing only.
+"""Writes GGUF files of real models' shapes with random weights, for timing only.
 
     python3 tests/gpu/random_gguf.py Qwen3.5-35B-A3B model.gguf --layers 4 --type Q4_K
 
@@ -37,7 +37,7 @@ TEMPLATE = (
 
 @dataclass(frozen=True)
 class Shape:
-    """The sizes in which the family's models differ."""
+    """The sizes in which the models differ."""
 
     architecture: str
     layers: int
@@ -48,6 +48,13 @@ class Shape:
     per_row: int
     inner: int
     vocabulary: int = 248_320
+    head: int = HEAD
+    kv_heads: int = KV_HEADS
+
+    @property
+    def is_hybrid(self) -> bool:
+        """Whether it has delta nets, and with them gated attention and a shared expert."""
+        return self.delta_values > 0
 
     @property
     def has_streams(self) -> bool:
@@ -56,6 +63,7 @@ class Shape:
 
 
 SHAPES = {
+    "Qwen3-30B-A3B": Shape("qwen3moe", 48, 2048, 32, 0, 128, 8, 768, 151_936, 128, 4),
     "Qwen3.5-35B-A3B": Shape("qwen35moe", 40, 2048, 16, 32, 256, 8, 512),
     "Qwen3.8-Flash-Next": Shape("qwen4exp", 48, 2560, 24, 48, 512, 10, 640),
 }
@@ -85,10 +93,12 @@ class Model:
 
     def layer(self, index: int) -> list[Tensor]:
         """One layer's tensors."""
-        mixer = self._delta_net() if _is_recurrent(index) else self._attention()
+        is_hybrid = self._shape.is_hybrid
+        mixer = self._delta_net() if is_hybrid and _is_recurrent(index) else self._attention()
         tensors = mixer + self._experts()
         if not self._shape.has_streams:
-            tensors += [_ones(it, self._shape.width) for it in ("attn_norm", "post_attention_norm")]
+            norms = ("attn_norm", "post_attention_norm" if is_hybrid else "ffn_norm")
+            tensors += [_ones(it, self._shape.width) for it in norms]
         else:
             for block in ("hc_attn", "hc_ffn"):
                 tensors += self._mixing(block, "down_inject", RANK + STREAMS)
@@ -140,13 +150,14 @@ class Model:
         ]
 
     def _attention(self) -> list[Tensor]:
-        width, queries = self._shape.width, self._shape.heads * HEAD
+        width, head = self._shape.width, self._shape.head
+        queries, keys = self._shape.heads * head, self._shape.kv_heads * head
         values = "Q4_K" if self._kind == "IQ3_S" else ""
         tensors = [
-            self._matrix("attn_q", 2 * queries, width),
-            self._matrix("attn_k", KV_HEADS * HEAD, width),
-            self._matrix("attn_v", KV_HEADS * HEAD, width, kind=values),
-            *(_ones(f"attn_{it}_norm", HEAD) for it in "qk"),
+            self._matrix("attn_q", (2 if self._shape.is_hybrid else 1) * queries, width),
+            self._matrix("attn_k", keys, width),
+            self._matrix("attn_v", keys, width, kind=values),
+            *(_ones(f"attn_{it}_norm", head) for it in "qk"),
             self._matrix("attn_output", width, queries, gain=0.1),
         ]
         if self._shape.has_streams:
@@ -160,8 +171,12 @@ class Model:
         router = self._normal("ffn_gate_inp.weight", experts, width)
         bias = -0.6 * np.log(self._random.permutation(experts) + 1)
         router.values[:, :32] = bias[:, None] / STEADY / 32**0.5
-        tensors: list[Tensor] = [router, self._normal("ffn_gate_inp_shexp.weight", width)]
-        for suffix, count in (("exps", (experts,)), ("shexp", ())):
+        tensors: list[Tensor] = [router]
+        kinds: dict[str, tuple[int, ...]] = {"exps": (experts,)}
+        if self._shape.is_hybrid:
+            tensors.append(self._normal("ffn_gate_inp_shexp.weight", width))
+            kinds["shexp"] = ()
+        for suffix, count in kinds.items():
             tensors += [
                 self._matrix(f"ffn_gate_{suffix}", *count, inner, width),
                 self._matrix(f"ffn_up_{suffix}", *count, inner, width),
@@ -191,24 +206,29 @@ class Model:
             "context_length": 262_144,
             "embedding_length": shape.width,
             "attention.head_count": shape.heads,
-            "attention.head_count_kv": KV_HEADS,
-            "attention.key_length": HEAD,
-            "attention.value_length": HEAD,
+            "attention.head_count_kv": shape.kv_heads,
+            "attention.key_length": shape.head,
+            "attention.value_length": shape.head,
             "attention.layer_norm_rms_epsilon": 1e-6,
             "rope.freq_base": 1e7,
-            "rope.dimension_count": ROTARY,
-            "rope.dimension_sections": [11, 11, 10, 0],
             "expert_count": shape.experts,
             "expert_used_count": shape.per_row,
             "expert_feed_forward_length": shape.inner,
-            "expert_shared_feed_forward_length": shape.inner,
-            "full_attention_interval": 4,
-            "ssm.conv_kernel": TAPS,
-            "ssm.state_size": DELTA_HEAD,
-            "ssm.group_count": DELTA_KEYS,
-            "ssm.time_step_rank": shape.delta_values,
-            "ssm.inner_size": shape.delta_values * DELTA_HEAD,
         }
+        if shape.is_hybrid:
+            keys |= {
+                "rope.dimension_count": ROTARY,
+                "rope.dimension_sections": [11, 11, 10, 0],
+                "expert_shared_feed_forward_length": shape.inner,
+                "full_attention_interval": 4,
+                "ssm.conv_kernel": TAPS,
+                "ssm.state_size": DELTA_HEAD,
+                "ssm.group_count": DELTA_KEYS,
+                "ssm.time_step_rank": shape.delta_values,
+                "ssm.inner_size": shape.delta_values * DELTA_HEAD,
+            }
+        else:
+            keys["feed_forward_length"] = shape.per_row * shape.inner
         if shape.has_streams:
             sizes, layers = self._ngram_sizes(), range(shape.layers)
             keys |= {

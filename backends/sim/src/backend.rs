@@ -4,7 +4,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use laneway_core::{
-    Bytes, Capabilities, CostModel, Fault, Request, RequestId, Step, StepId, Time, Token, TokenId,
+    Bytes, Capabilities, CostModel, ExpertCounts, Fault, Request, RequestId, Step, StepId, Time,
+    Token, TokenId,
 };
 use laneway_engine::{Backend, Clock, Sampled, async_trait};
 use parking_lot::{Mutex, MutexGuard};
@@ -38,10 +39,21 @@ impl Sim {
         profile.experts().into_iter().fold(sim, Self::with_experts)
     }
 
-    /// Sets the cost model that gives each step's compute time. Uploads are timed apart from it.
+    /// Sets the cost model that gives each step's compute time, and that the scheduler is told.
+    /// Uploads are timed apart from it.
     #[must_use]
     pub fn with_costs(self, costs: impl CostModel + 'static) -> Self {
-        self.with(|setup| setup.speeds.compute = Arc::new(costs))
+        let costs = Arc::new(costs);
+        self.with(|Setup { speeds, .. }| {
+            (speeds.read.compute, speeds.decode.compute) = (costs.clone(), costs.clone());
+            speeds.estimate = costs;
+        })
+    }
+
+    /// Sets the seed of the steps' jitter, if the profile has any. The default is 0.
+    #[must_use]
+    pub fn seeded(self, seed: u64) -> Self {
+        self.with(|setup| setup.seed = seed)
     }
 
     /// Times the steps on `clock` instead of the virtual clock, so that the simulator can run on
@@ -197,6 +209,10 @@ impl Backend for Sim {
 
     fn release(&self, request: RequestId) {
         self.device_at(self.clock.now(), None).release(&self.setup, request);
+    }
+
+    fn expert_counts(&self) -> Option<ExpertCounts> {
+        self.device().expert_counts()
     }
 
     fn costs(&self) -> Arc<dyn CostModel> {

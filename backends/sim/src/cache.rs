@@ -75,7 +75,7 @@ impl Cache {
             layers: first..first + declared.layers,
             experts,
             uploads: vec![0; sizes.len()],
-            state: CacheState::new(layout, threshold, sizes, setup.speeds.link),
+            state: CacheState::new(layout, threshold, sizes, setup.speeds.read.link),
             planners: [Lane::Read, Lane::Decode].map(|lane| Planner::new(lane, layout)),
             tallies: [(); 2].map(|()| vec![0; lending.experts as usize]),
             routings: Default::default(),
@@ -93,8 +93,9 @@ impl Cache {
         self.state.report()
     }
 
-    /// Takes a step through its layers on this stage, and returns the seconds that they take.
-    pub(crate) fn run(&mut self, visit: &Visit<'_>, findings: &mut Findings) -> f64 {
+    /// Takes a step through its layers on this stage. Returns the seconds that they take, and
+    /// apart from those the seconds that the step waits for uploads in the background.
+    pub(crate) fn run(&mut self, visit: &Visit<'_>, findings: &mut Findings) -> (f64, f64) {
         let (Visit { setup, step, start, .. }, lane) = (*visit, visit.step.lane as usize);
         self.refill_until(setup, start, findings);
         let own = |layer: u32| layer.clamp(self.layers.start, self.layers.end) - self.layers.start;
@@ -119,7 +120,7 @@ impl Cache {
         if self.routings[lane].rows != rows {
             self.routings[lane] = setup.popularity.routing(rows);
         }
-        let (mut unserved, mut total, mut link) = (Vec::new(), 0.0, 0.0);
+        let (mut unserved, mut total, mut waits, mut link) = (Vec::new(), 0.0, 0.0, 0.0);
         for layer in layers {
             // The step's id is hashed twice. After one hash, consecutive ids give evenly spaced
             // seeds, and consecutive steps would avoid each other's experts.
@@ -139,10 +140,12 @@ impl Cache {
             setup.bug.inspect(|bug| bug.spoil_moves(schedule, &mut moves));
             self.execute(setup, &moves, &mut unserved, findings);
             if schedule == Schedule::ByLayers {
-                total += self.wait_for_staging(visit, layer) + visit.compute;
+                waits += self.wait_for_staging(visit, layer);
+                total += visit.compute;
             } else {
                 let uploading = self.time_uploads(layer, visit.upload);
-                total += setup.overlap().layer(schedule, visit.compute, uploading);
+                total +=
+                    setup.speeds.of(step.lane).overlap().layer(schedule, visit.compute, uploading);
                 link += uploading;
             }
         }
@@ -158,9 +161,9 @@ impl Cache {
             (_, Schedule::ByLayers) => {}
             // The read first waits for the link to finish earlier uploads: those that refill empty
             // expert slots, or those of a read that gave way.
-            _ => total += (self.link_free - start).as_secs_f64(),
+            _ => waits += (self.link_free - start).as_secs_f64(),
         }
-        total
+        (total, waits)
     }
 
     /// At a read step's fence, releases its experts and, unless the step keeps it, its loan.
@@ -196,7 +199,7 @@ impl Cache {
         while self.is_refilling && self.link_free <= now {
             let uploads = self.refill_batch(setup, findings);
             let bytes = uploads as f64 * self.experts.size.0 as f64;
-            self.link_free = self.link_free + seconds(bytes / setup.speeds.link);
+            self.link_free = self.link_free + seconds(bytes / setup.speeds.read.link);
             self.is_refilling = uploads > 0;
         }
     }

@@ -3,11 +3,12 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use laneway_core::{Bytes, Fault, Invariant, Lane, Lanes, RequestId, Step, Time};
+use laneway_core::{Bytes, ExpertCounts, Fault, Invariant, Lane, RequestId, Step, Time};
 use laneway_engine::{Sampled, UploadRing};
 use laneway_offload::{ExpertReport, UnfinishedReads};
 
-use crate::cache::{Cache, Visit};
+use crate::arrival::Arrival;
+use crate::cache::Cache;
 use crate::findings::Findings;
 use crate::judge::{self, Claims, Lineage, Loans, Pinned};
 use crate::model::Model;
@@ -94,31 +95,20 @@ impl Device {
     /// Runs `step` through its stages, and returns when it leaves the last. `sent` has the bytes
     /// uploaded to each stage.
     fn schedule(&mut self, setup: &Setup, step: &Step, sent: &[Bytes]) -> Time {
-        let (speeds, mut ready) = (&setup.speeds, self.findings.now);
-        let compute =
-            speeds.compute.predict(&step.work).as_secs_f64() / step.layers.len().max(1) as f64;
-        let sharers = if setup.capabilities.lanes == Lanes::Parallel { 2.0 } else { 1.0 };
-        for ((stage, layers), sent) in setup.stages_of(step).zip(sent) {
-            ready = self.pipeline.pass((stage, step.lane), ready, |start, is_shared| {
-                let slowdown = match step.lane {
-                    Lane::Read if step.beside => speeds.read_beside,
-                    Lane::Decode if is_shared => speeds.decode_beside,
-                    _ => 1.0,
-                };
-                let compute = compute * slowdown;
-                let layers = match (self.caches.get_mut(stage), setup.experts, &step.encoding) {
-                    (Some(cache), Some(experts), None) => {
-                        let lanes = if step.beside || is_shared { sharers } else { 1.0 };
-                        let upload = experts.size.0 as f64 * lanes / speeds.link;
-                        cache
-                            .run(&Visit { setup, step, start, compute, upload }, &mut self.findings)
-                    }
-                    _ => f64::from(layers) * compute,
-                };
-                seconds(sent.0 as f64 / speeds.link + layers)
-            });
+        let (sharing, mut ready) = (setup.speeds.sharing.as_ref(), self.findings.now);
+        for ((stage, layers), &sent) in setup.stages_of(step).zip(sent) {
+            let (start, is_shared) = self.pipeline.start(stage, step.lane, ready);
+            let decoding = self.pipeline.decoding(stage);
+            let arrival = Arrival { step, start, layers, sent, is_shared, decoding };
+            let demand = arrival.demand(setup, self.caches.get_mut(stage), &mut self.findings);
+            ready = self.pipeline.pass((stage, step), start, demand, sharing);
         }
         ready
+    }
+
+    /// The expert caches' counters, if there are any caches.
+    pub(crate) fn expert_counts(&self) -> Option<ExpertCounts> {
+        ExpertReport::total(self.caches.iter().map(Cache::report))
     }
 
     /// Copies the expert caches' counters into the tally.

@@ -25,6 +25,7 @@
 
 #![forbid(unsafe_code)]
 
+mod arrival;
 mod backend;
 mod bug;
 mod cache;
@@ -32,6 +33,7 @@ mod clock;
 mod device;
 mod experts;
 mod findings;
+mod jitter;
 mod judge;
 mod mishap;
 mod model;
@@ -39,7 +41,9 @@ mod pipeline;
 mod profile;
 mod routing;
 mod setup;
+mod sharing;
 mod speeds;
+mod timing;
 
 pub use backend::Sim;
 pub use bug::Bug;
@@ -49,6 +53,7 @@ pub use findings::{Tally, Violation};
 #[doc(hidden)]
 pub use judge::run_is_full;
 pub use mishap::Mishap;
-pub use profile::{Profile, ProfileError};
+pub use profile::{Measurements, Profile, ProfileError};
+pub use timing::{Stopwatch, Timing};
 #[doc(hidden)]
 pub use {cache::ExpertReplay, laneway_offload::Move};

@@ -20,6 +20,8 @@ pub(crate) struct Setup {
     pub(crate) replay: Option<Arc<dyn ExpertReplay>>,
     pub(crate) mishaps: Vec<Mishap>,
     pub(crate) bug: Option<Bug>,
+    /// The seed of the steps' jitter.
+    pub(crate) seed: u64,
     pub(crate) scrutiny: Scrutiny,
 }
 
@@ -34,7 +36,7 @@ pub(crate) enum Scrutiny {
 
 impl Setup {
     pub(crate) fn new(capabilities: Capabilities) -> Self {
-        let (speeds, experts, popularity, replay, mishaps, bug) = Default::default();
+        let (speeds, experts, popularity, replay, mishaps, bug, seed) = Default::default();
         Self {
             capabilities,
             speeds,
@@ -43,6 +45,7 @@ impl Setup {
             replay,
             mishaps,
             bug,
+            seed,
             scrutiny: Scrutiny::Thorough,
         }
     }
@@ -81,26 +84,23 @@ impl Setup {
     pub(crate) fn set_experts(&mut self, experts: Experts) {
         (self.experts, self.popularity) = (Some(experts), Popularity::of(&experts));
     }
-
-    /// The share of a layer's computing that can overlap the uploads of its experts.
-    pub(crate) fn overlap(&self) -> Overlap {
-        let by_layers = if self.capabilities.lanes == Lanes::Parallel { 1.0 } else { 0.0 };
-        Overlap { routed: self.speeds.overlap, stream_all: self.speeds.overlap, by_layers }
-    }
 }
 
+/// What the scheduler is told, which needn't be the time that passes.
 impl CostModel for Setup {
     fn predict(&self, work: &Work) -> Duration {
-        let compute = self.speeds.compute.predict(work);
+        let compute = self.speeds.estimate.predict(work);
         let Some(experts) = self.experts.as_ref().filter(|_| work.encoded == 0) else {
             return compute;
         };
+        let Speeds { read, decode, .. } = &self.speeds;
+        let by_layers = if self.capabilities.lanes == Lanes::Parallel { 1.0 } else { 0.0 };
         // Every stage is taken to be like the first, and to cache its most popular experts.
         let cost = StreamingCost {
             lending: experts.lending(&self.capabilities.stages[0]),
             stream_all_from: self.capabilities.stream_all_from,
-            upload: experts.size.0 as f64 / self.speeds.link,
-            overlap: self.overlap(),
+            upload: experts.size.0 as f64 / read.link,
+            overlap: Overlap { routed: decode.overlap, stream_all: read.overlap, by_layers },
         };
         let misses = |absent: f64| {
             let cached = (1.0 - absent) * f64::from(experts.per_layer);

@@ -15,6 +15,7 @@ mod cost;
 mod encoder;
 mod ending;
 mod event;
+mod expert_counts;
 mod fit;
 mod free_list;
 mod invariant;
@@ -46,6 +47,7 @@ pub use cost::{CostModel, LinearCosts, Supply, Work};
 pub use encoder::{Encoder, EncoderTask, Encoding};
 pub use ending::{Ending, Failure, Fault, Finish, NoToken, Refusal, panic_message};
 pub use event::{Awaited, Event, Observer, Opinion, Wait};
+pub use expert_counts::ExpertCounts;
 pub use invariant::{Correction, Ejection, Invariant, Offence};
 pub use picture::{Picture, PictureContent, PictureFlaw};
 pub use policy::{

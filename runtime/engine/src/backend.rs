@@ -3,7 +3,9 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use laneway_core::{Bytes, Capabilities, CostModel, Fault, LinearCosts, RequestId, Sampled, Step};
+use laneway_core::{
+    Bytes, Capabilities, CostModel, ExpertCounts, Fault, LinearCosts, RequestId, Sampled, Step,
+};
 
 use crate::{Clock, SystemClock};
 
@@ -62,6 +64,11 @@ pub trait Backend: Send + Sync + 'static {
     /// The host memory that the process can have beyond what this back end takes, if that is known.
     /// The default [memory for requests](crate::Builder::request_memory) keeps within it.
     fn spare_memory(&self) -> Option<Bytes> {
+        None
+    }
+
+    /// What the back end's expert caches have done so far, if it has any. Only a calibration asks.
+    fn expert_counts(&self) -> Option<ExpertCounts> {
         None
     }
 

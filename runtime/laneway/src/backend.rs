@@ -3,7 +3,7 @@
 
 pub use laneway_core::plan::lending::Lending;
 pub use laneway_core::{
-    CostModel, Draw, Drawn, Encoder, EncoderPart, EncoderTask, Encoding, Lanes, LogitsHook, Lookup,
+    CostModel, Draw, Drawn, Encoder, EncoderPart, EncoderTask, Encoding, ExpertCounts, Lanes, LogitsHook, Lookup,
     PageId, PictureContent, Recurrence, ScoredRow, SlotId, Snapshot, Stage, Staging, StateAccess,
     StateId, StepId, Supply, TileWork,
 };

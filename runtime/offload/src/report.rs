@@ -1,6 +1,6 @@
 //! Counters that show what an expert cache has done.
 
-use laneway_core::Bytes;
+use laneway_core::{Bytes, ExpertCounts};
 
 /// One stage's expert cache, and what it has done since its back end was ready.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -45,6 +45,17 @@ pub struct ExpertReport {
 }
 
 impl ExpertReport {
+    /// The totals of a back end's `reports`, if it has any.
+    pub fn total<'a>(reports: impl IntoIterator<Item = &'a Self>) -> Option<ExpertCounts> {
+        reports.into_iter().fold(None, |total, it| {
+            let mut total: ExpertCounts = total.unwrap_or_default();
+            total.read_uploads += it.read_uploads;
+            total.decode_uploads += it.decode_uploads;
+            total.decode_uses += it.hits + it.misses;
+            Some(total)
+        })
+    }
+
     /// Hits as a share of hits and misses, or `None` before the first decode step.
     pub fn hit_rate(&self) -> Option<f64> {
         let uses = self.hits + self.misses;

@@ -1,4 +1,4 @@
-//! A profile's `[seconds]`: how long a step computes.
+//! A profile's `[seconds]`, `[decode_seconds]` or `[estimate]`: how long a step computes.
 
 use std::time::Duration;
 
@@ -7,8 +7,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::speeds::seconds;
 
-/// The terms of [`LinearCosts`], and two curves for what isn't linear: a step of few rows is
-/// limited by fetching the weights from memory, and a step of many rows by the arithmetic.
+/// The terms of [`LinearCosts`], and curves for what isn't linear. A step of few rows is limited by
+/// fetching the experts that they touch, and a step of many rows by the arithmetic.
 #[derive(Clone, Debug, Default, Deserialize, PartialEq, Serialize)]
 #[serde(default, deny_unknown_fields)]
 pub(super) struct Seconds {
@@ -18,7 +18,10 @@ pub(super) struct Seconds {
     pub(super) attended: f64,
     pub(super) context: f64,
     pub(super) sample: f64,
+    /// For each unit of the encoder's cost. By default that takes as long as a row.
+    pub(super) encoded: Option<f64>,
     pub(super) layer_by_rows: Curve,
+    pub(super) layer_by_context: Curve,
     pub(super) step_by_samples: Curve,
 }
 
@@ -39,9 +42,13 @@ impl Curve {
 
 impl CostModel for Seconds {
     fn predict(&self, work: &Work) -> Duration {
+        if let Some(each) = self.encoded.filter(|_| work.encoded > 0) {
+            return seconds(each * work.encoded as f64);
+        }
+        let context = self.layer_by_context.at(work.context.try_into().unwrap_or(u32::MAX));
         let linear = LinearCosts::default()
             .step(self.step + self.step_by_samples.at(work.logit_rows()))
-            .layer(self.layer + self.layer_by_rows.at(work.rows.0))
+            .layer(self.layer + self.layer_by_rows.at(work.rows.0) + context)
             .row(self.row)
             .attended(self.attended)
             .context(self.context)

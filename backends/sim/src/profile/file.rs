@@ -1,12 +1,14 @@
-//! A profile's keys and their defaults. `docs/simulating.md` says what each means. A profile is
+//! A profile's keys and their defaults. `docs/profiles.md` says what each means. A profile is
 //! written with its keys in the order that they have here.
 
 use laneway_core::Lanes;
 use serde::{Deserialize, Serialize};
 
 use super::costs::Seconds;
+use crate::jitter::Jitter;
+use crate::sharing::Sharing;
 
-#[derive(Clone, Debug, Deserialize, PartialEq, Serialize)]
+#[derive(Clone, Debug, Default, Deserialize, PartialEq, Serialize)]
 #[serde(deny_unknown_fields)]
 pub(super) struct File {
     pub(super) version: i64,
@@ -15,8 +17,13 @@ pub(super) struct File {
     #[serde(default)]
     pub(super) device: Device,
     pub(super) seconds: Seconds,
+    pub(super) decode_seconds: Option<Seconds>,
+    pub(super) estimate: Option<Seconds>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(super) jitter: Jitter,
     #[serde(default, skip_serializing_if = "is_default")]
     pub(super) beside: Beside,
+    pub(super) sharing: Option<Sharing>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub(super) bytes_per_second: Rates,
     pub(super) recurrence: Option<Recurrence>,
@@ -80,7 +87,7 @@ enum LanesName {
     Parallel,
 }
 
-/// How many times longer each lane's steps take while the other lane is running too.
+/// How many times longer each lane's steps compute beside the other lane's, whatever their sizes.
 #[derive(Clone, Copy, Debug, Deserialize, PartialEq, Serialize)]
 #[serde(default, deny_unknown_fields)]
 pub(super) struct Beside {
@@ -97,13 +104,16 @@ impl Default for Beside {
 #[derive(Clone, Copy, Debug, Deserialize, PartialEq, Serialize)]
 #[serde(default, deny_unknown_fields)]
 pub(super) struct Rates {
+    #[serde(skip_serializing_if = "is_unlimited")]
     pub(super) link: f64,
+    pub(super) decode_link: Option<f64>,
+    #[serde(skip_serializing_if = "is_unlimited")]
     pub(super) pinning: f64,
 }
 
 impl Default for Rates {
     fn default() -> Self {
-        Self { link: f64::INFINITY, pinning: f64::INFINITY }
+        Self { link: f64::INFINITY, decode_link: None, pinning: f64::INFINITY }
     }
 }
 
@@ -120,6 +130,7 @@ pub(super) struct Experts {
     pub(super) stream_all_from: u32,
     #[serde(default)]
     pub(super) overlap: f64,
+    pub(super) decode_overlap: Option<f64>,
     #[serde(default)]
     pub(super) skew: f64,
     pub(super) buffers_per_row: Option<u64>,
@@ -152,6 +163,10 @@ pub(super) struct Recurrence {
 
 fn number<const N: u32>() -> u32 {
     N
+}
+
+fn is_unlimited(rate: &f64) -> bool {
+    *rate == f64::INFINITY
 }
 
 fn is_default<T: Default + PartialEq>(table: &T) -> bool {

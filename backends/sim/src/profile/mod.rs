@@ -3,23 +3,32 @@
 mod calibrate;
 mod check;
 mod costs;
+mod declared;
 mod encoder;
 mod estimated;
 mod file;
+mod fit;
 mod write;
 
 use std::fs;
 use std::io::{self, Read};
 use std::path::Path;
 use std::sync::Arc;
+use std::time::Duration;
 
 use laneway_core::plan::lending::Lending;
-use laneway_core::{Bytes, Capabilities, Lookup, Pages, Recurrence, Rows, Stage, Tokens, unicode};
+use laneway_core::{
+    Bytes, Capabilities, CostModel, Lane, Lookup, Pages, Recurrence, Rows, Stage, Tokens, Work,
+    unicode,
+};
+use serde::{Deserialize, Deserializer, Serialize, de};
 use toml::{Table, Value};
 
+use self::costs::Seconds;
 use self::file::File;
+pub use self::fit::Measurements;
 use crate::Experts;
-use crate::speeds::Speeds;
+use crate::speeds::{LaneSpeeds, Speeds};
 
 /// The version of the format that is read and written.
 const VERSION: i64 = 1;
@@ -44,8 +53,14 @@ const BUILT_IN: [(&str, &str); 5] = [
 /// let sim = Sim::from_profile(&profile);
 /// # Ok::<(), laneway_sim::ProfileError>(())
 /// ```
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Profile(File);
+
+impl<'de> Deserialize<'de> for Profile {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        Self::of(File::deserialize(deserializer)?).map_err(de::Error::custom)
+    }
+}
 
 /// Why a profile can't be used.
 #[derive(Debug, thiserror::Error)]
@@ -164,15 +179,37 @@ impl Profile {
         stage
     }
 
+    /// The mean time for which a step of `lane` computes, with the device to itself. Uploads are
+    /// timed apart from it.
+    pub fn compute_time(&self, lane: Lane, work: &Work) -> Duration {
+        self.seconds(lane).predict(work)
+    }
+
+    fn seconds(&self, lane: Lane) -> &Seconds {
+        self.0.decode_seconds.as_ref().filter(|_| lane == Lane::Decode).unwrap_or(&self.0.seconds)
+    }
+
     pub(crate) fn speeds(&self) -> Speeds {
-        let File { seconds, beside, bytes_per_second, experts, .. } = &self.0;
+        let File { seconds, estimate, beside, bytes_per_second: rates, experts, .. } = &self.0;
+        let overlap = experts.map_or(0.0, |it| it.overlap);
+        let compute = |lane| Arc::new(self.seconds(lane).clone());
         Speeds {
-            compute: Arc::new(seconds.clone()),
-            read_beside: beside.read,
-            decode_beside: beside.decode,
-            link: bytes_per_second.link,
-            pinning: bytes_per_second.pinning,
-            overlap: experts.as_ref().map_or(0.0, |experts| experts.overlap),
+            read: LaneSpeeds {
+                compute: compute(Lane::Read),
+                beside: beside.read,
+                link: rates.link,
+                overlap,
+            },
+            decode: LaneSpeeds {
+                compute: compute(Lane::Decode),
+                beside: beside.decode,
+                link: rates.decode_link.unwrap_or(rates.link),
+                overlap: experts.and_then(|it| it.decode_overlap).unwrap_or(overlap),
+            },
+            estimate: Arc::new(estimate.as_ref().unwrap_or(seconds).clone()),
+            sharing: self.0.sharing.clone(),
+            jitter: self.0.jitter,
+            pinning: rates.pinning,
         }
     }
 

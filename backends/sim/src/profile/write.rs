@@ -18,11 +18,19 @@ impl fmt::Display for Profile {
             };
             writeln!(f, "\n[{name}]")?;
             for (key, value) in table {
-                match (&name[..], scientific(value)) {
+                let is_costs = matches!(&name[..], "seconds" | "decode_seconds" | "estimate");
+                match (value, scientific(value)) {
                     // Leave out a cost term of zero and a curve with no points, because those are
                     // the defaults.
-                    ("seconds", text) if text == "0e0" || text == "[]" => {}
-                    ("seconds" | "bytes_per_second", text) => writeln!(f, "{key} = {text}")?,
+                    (_, text) if is_costs && (text == "0e0" || text == "[]") => {}
+                    (_, text) if is_costs || name == "bytes_per_second" => {
+                        writeln!(f, "{key} = {text}")?;
+                    }
+                    (Value::Array(lines), _) if lines.first().is_some_and(Value::is_array) => {
+                        writeln!(f, "{key} = [")?;
+                        lines.iter().try_for_each(|line| writeln!(f, "    {line},"))?;
+                        writeln!(f, "]")?;
+                    }
                     _ => writeln!(f, "{key} = {value}")?,
                 }
             }

@@ -33,7 +33,7 @@ pub struct Replay<'a> {
     /// tools.
     #[setters(generate)]
     rate_scale: f64,
-    /// Sets the seed from which the prompts' token ids are drawn.
+    /// Sets the seed from which the prompts' token ids and the simulated steps' jitter are drawn.
     #[setters(generate)]
     seed: u64,
     /// Lets tenants reuse each other's cached pages, as [`Settings::share_cache`] does. By default
@@ -144,7 +144,7 @@ impl<'a> Replay<'a> {
     pub fn simulate(mut self, profile: &Profile) -> Result<Figures, ReplayError> {
         self.watchers.simulated = true;
         let scrutiny = if self.judged { Sim::spot_checked } else { Sim::unchecked };
-        let sim = scrutiny(Sim::from_profile(profile));
+        let sim = scrutiny(Sim::from_profile(profile).seeded(self.seed));
         let invariants =
             self.judged.then(|| Invariants::auditing(&sim, Settings::default(), false));
         let replay = invariants.iter().cloned().fold(self, Self::observer);

@@ -15,10 +15,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use laneway_core::{
-    Bytes, Capabilities, CostModel, Fault, Lane, RequestId, Rows, Step, Tokens, Work,
+    Bytes, Capabilities, CostModel, ExpertCounts, Fault, Lane, RequestId, Rows, Step, Tokens, Work,
 };
 use laneway_engine::{Backend, Sampled, async_trait};
-use laneway_offload::UnfinishedReads;
+use laneway_offload::{ExpertReport, UnfinishedReads};
 use parking_lot::Mutex;
 
 use self::costs::Costs;
@@ -176,6 +176,10 @@ impl Backend for ModelBackend {
 
     fn spare_memory(&self) -> Option<Bytes> {
         Some(self.spare)
+    }
+
+    fn expert_counts(&self) -> Option<ExpertCounts> {
+        ExpertReport::total(&self.experts.read())
     }
 
     fn costs(&self) -> Arc<dyn CostModel> {

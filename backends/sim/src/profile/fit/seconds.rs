@@ -1,0 +1,165 @@
+//! Fits a table of costs, such as a profile's `[seconds]`, to steps that ran alone.
+//!
+//! A step's time is a sum of terms, each with a weight of zero or more, so more work is never
+//! quicker. A curve is a sum of ramps, each of which rises between two neighbouring knots.
+
+use std::iter;
+
+use laneway_core::{Lane, Work};
+
+use super::least_squares::{Equations, damping, rounded};
+use crate::profile::costs::{Curve, Seconds};
+
+/// How many times the fit is made, each time with less weight on the last one's outliers.
+const ROUNDS: usize = 4;
+
+/// The relative error beyond which a step is an outlier.
+const USUAL_ERROR: f64 = 0.1;
+
+/// The count up to which a curve's last ramp rises. No step is that large.
+const FAR: u32 = 1 << 24;
+
+/// A step's work and time, and how much it counts.
+#[derive(Clone, Copy)]
+pub(super) struct Sample {
+    pub(super) work: Work,
+    pub(super) seconds: f64,
+    /// The experts whose uploads are part of that time.
+    pub(super) uploads: f64,
+    pub(super) weight: f64,
+}
+
+/// A count that a curve is a function of.
+#[derive(Clone, Copy, PartialEq)]
+enum Axis {
+    Rows,
+    Context,
+    Samples,
+}
+
+impl Axis {
+    fn of(self, work: &Work) -> u32 {
+        match self {
+            Self::Rows => work.rows.0,
+            Self::Context => work.context.try_into().unwrap_or(u32::MAX),
+            Self::Samples => work.logit_rows(),
+        }
+    }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Term {
+    Step,
+    Layer,
+    Attended,
+    Upload,
+    Ramp(Axis, u32, u32),
+}
+
+impl Term {
+    /// The value of this term for `sample`, which its weight multiplies.
+    fn of(self, Sample { work, uploads, .. }: &Sample) -> f64 {
+        let layers = f64::from(work.layers);
+        match self {
+            Self::Step => 1.0,
+            Self::Layer => layers,
+            Self::Attended => layers * work.attended as f64,
+            Self::Upload => *uploads,
+            Self::Ramp(axis, from, to) => {
+                let rise = f64::from(axis.of(work).clamp(from, to) - from);
+                if axis == Axis::Samples { rise } else { layers * rise }
+            }
+        }
+    }
+}
+
+/// Fits the costs of `lane`'s steps, and the seconds for one upload, so that the relative errors of
+/// the samples' times are least.
+pub(super) fn fit(lane: Lane, samples: &[Sample]) -> (Seconds, f64) {
+    let terms = terms(lane, samples);
+    let relative = |sample: &Sample| {
+        let values = terms.iter().map(|term| term.of(sample) / sample.seconds).enumerate();
+        Vec::from_iter(values.filter(|&(_, value)| value > 0.0))
+    };
+    let rows = Vec::from_iter(samples.iter().map(|it| (relative(it), it.weight)));
+    let ratio = |row: &[(usize, f64)], weights: &[f64]| -> f64 {
+        row.iter().map(|&(at, value)| value * weights[at]).sum()
+    };
+    let mut weights = vec![0.0; terms.len()];
+    for _ in 0..ROUNDS {
+        let mut equations = Equations::new(terms.len());
+        for (row, weight) in &rows {
+            equations.add(row, 1.0, weight * damping(ratio(row, &weights) - 1.0, USUAL_ERROR));
+        }
+        equations.solve(&mut weights);
+    }
+    // That fits the typical step. A queue's length depends on the mean step, which is slower.
+    let slowness = rows.iter().map(|(row, weight)| weight * ratio(row, &weights).recip().min(2.0));
+    let scale = slowness.sum::<f64>() / rows.iter().map(|(_, weight)| weight).sum::<f64>();
+
+    let fitted = Vec::from_iter(terms.into_iter().zip(weights.into_iter().map(|it| it * scale)));
+    let weight = |term| fitted.iter().find(|it| it.0 == term).map_or(0.0, |it| rounded(it.1));
+    let (row, layer_by_rows) = curve(Axis::Rows, &fitted);
+    let (context, layer_by_context) = curve(Axis::Context, &fitted);
+    let (sample, step_by_samples) = curve(Axis::Samples, &fitted);
+    let [step, layer, attended] = [Term::Step, Term::Layer, Term::Attended].map(weight);
+    let seconds = Seconds {
+        step,
+        layer,
+        row,
+        attended,
+        context,
+        sample,
+        encoded: None,
+        layer_by_rows,
+        layer_by_context,
+        step_by_samples,
+    };
+    (seconds, weight(Term::Upload))
+}
+
+fn terms(lane: Lane, samples: &[Sample]) -> Vec<Term> {
+    let mut terms = vec![Term::Layer, Term::Upload];
+    // A curve has knots only up to half of the largest count, so that its last ramp has samples
+    // enough to be extended from.
+    let mut add = |axis: Axis, first: u32, next: fn(u32) -> u32| {
+        let most = samples.iter().map(|it| axis.of(&it.work)).max().unwrap_or(0).min(FAR) / 2;
+        let knots = iter::successors(Some(first), |&knot| Some(next(knot)));
+        let mut from = 0;
+        for to in knots.take_while(|&knot| knot <= most).chain([FAR]) {
+            terms.push(Term::Ramp(axis, std::mem::replace(&mut from, to), to));
+        }
+    };
+    match lane {
+        Lane::Read => {
+            add(Axis::Rows, 4, |rows| 2 * rows);
+            add(Axis::Samples, 1, |samples| 4 * samples);
+            terms.extend([Term::Ramp(Axis::Context, 0, FAR), Term::Step, Term::Attended]);
+        }
+        // A decode step runs every layer, samples every row and attends to each position once, so
+        // the other terms would only repeat these.
+        Lane::Decode => {
+            add(Axis::Rows, 2, |rows| rows + (1 << rows.ilog2()) / 2);
+            add(Axis::Context, 512, |context| 8 * context);
+        }
+    }
+    terms
+}
+
+/// Writes the ramps along `axis` as the least of their slopes, and a curve of what they add to it.
+fn curve(axis: Axis, fitted: &[(Term, f64)]) -> (f64, Curve) {
+    let ramps = fitted.iter().filter_map(|&(term, slope)| match term {
+        Term::Ramp(its, from, to) if its == axis => Some((from, to, slope)),
+        _ => None,
+    });
+    let least = ramps.clone().map(|(.., slope)| slope).reduce(f64::min).unwrap_or(0.0);
+    let points = ramps.scan(0.0, |height, (from, to, slope)| {
+        *height += (slope - least) * f64::from(to - from);
+        Some((to, rounded(*height)))
+    });
+    // The points at which the curve has stopped rising say nothing.
+    let mut points = Vec::from_iter(points);
+    let top = points.last().map_or(0.0, |&(_, height)| height);
+    points.truncate(points.partition_point(|&(_, height)| height < top) + usize::from(top > 0.0));
+    (rounded(least), Curve(points))
+}

@@ -3,9 +3,9 @@
 
 pub use laneway_core::plan::lending::Lending;
 pub use laneway_core::{
-    CostModel, Draw, Drawn, Encoder, EncoderPart, EncoderTask, Encoding, ExpertCounts, Lanes, LogitsHook, Lookup,
-    PageId, PictureContent, Recurrence, ScoredRow, SlotId, Snapshot, Stage, Staging, StateAccess,
-    StateId, StepId, Supply, TileWork,
+    CostModel, Draw, Drawn, Encoder, EncoderPart, EncoderTask, Encoding, ExpertCounts, Lanes,
+    LogitsHook, Lookup, PageId, PictureContent, Recurrence, ScoredRow, SlotId, Snapshot, Stage,
+    Staging, StateAccess, StateId, StepId, Supply, TileWork,
 };
 pub use laneway_engine::{Clock, SystemClock};
 #[cfg(feature = "models")]

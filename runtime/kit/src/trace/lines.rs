@@ -10,7 +10,7 @@ use super::entry::Entry;
 use super::fields::Fields;
 use super::keys::{HEADER, REQUEST, is_known, nearest, unknown};
 use super::text::{PREAMBLE, is_fence, quoted};
-use super::{Format, Notes, Trace, TraceError, at};
+use super::{Format, Notes, Trace, TraceError, at, steps};
 
 /// The version of the recording format that is read and written.
 pub(super) const VERSION: u32 = 1;
@@ -51,13 +51,18 @@ pub(super) fn read(text: &str, notes: &mut Notes) -> Result<(Trace, Vec<usize>),
             None => {
                 // An unknown key is an error in our own recordings. In Mooncake's format it may
                 // belong to another tool, so it only gets a note.
-                for key in object.keys().filter(|key| !is_known(key, REQUEST)) {
+                let is_recording = trace.format == Format::Recording;
+                let is_steps = |key: &str| is_recording && steps::KEYS.contains(&key);
+                for key in object.keys().filter(|key| !is_steps(key) && !is_known(key, REQUEST)) {
                     let (_, is_misspelt) = nearest(key, REQUEST);
                     match trace.format {
                         Format::Recording => return Err(at(line)(unknown(key, REQUEST))),
                         _ if is_misspelt => notes.add(line, unknown(key, REQUEST)),
                         _ => notes.add(line, format!("the key {} is not used", quoted(key))),
                     }
+                }
+                if is_recording {
+                    trace.steps.read(&object).map_err(at(line))?;
                 }
                 let entry = entry(&fields).map_err(at(line))?;
                 trace.entries.push(entry.noted(line, trace.block, notes));

@@ -29,6 +29,7 @@ mod reader;
 mod recorder;
 mod replay;
 mod sender;
+mod steps;
 mod table;
 mod text;
 mod ticks;
@@ -42,6 +43,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use laneway_core::{Request, Tokens};
+use laneway_sim::Measurements;
 
 use self::entry::Entry;
 pub use self::generator::Generator;
@@ -49,6 +51,7 @@ use self::notes::Notes;
 pub use self::reader::Reader;
 pub use self::recorder::Recorder;
 pub use self::replay::{Replay, ReplayError};
+use self::steps::RecordedSteps;
 
 /// The longest trace allowed. The engine's clock overflows after 584 years, and the last request
 /// needs time to finish.
@@ -63,6 +66,7 @@ pub struct Trace {
     /// tokens, which reproduces shared prefixes.
     block: Tokens,
     notes: Vec<String>,
+    steps: RecordedSteps,
 }
 
 /// The format or origin of a trace.
@@ -117,7 +121,7 @@ impl Trace {
 
     fn new(format: Format, mut entries: Vec<Entry>, block: Tokens) -> Self {
         entry::number(&mut entries);
-        Self { format, entries, block, notes: Vec::new() }
+        Self { format, entries, block, notes: Vec::new(), steps: RecordedSteps::default() }
     }
 
     fn start_at_zero(&mut self) {
@@ -137,7 +141,8 @@ impl Trace {
         };
         let kept = (start..self.entries.len()).take_while(|row| rows.contains(row));
         let entries = kept.map(|row| self.entries[row].clone()).collect();
-        let mut slice = Self { entries, notes: self.notes.clone(), ..*self };
+        let mut slice =
+            Self { entries, notes: self.notes.clone(), steps: RecordedSteps::default(), ..*self };
         links::cut_loose(&mut slice.entries);
         slice.start_at_zero();
         slice
@@ -161,6 +166,12 @@ impl Trace {
     pub fn span(&self) -> Duration {
         let last = self.entries.iter().rfind(|entry| entry.follows.is_none());
         last.map_or(Duration::ZERO, |entry| entry.at)
+    }
+
+    /// The times of a recording's steps, to which a profile can be [fitted](Measurements::fit).
+    /// `None` if the trace doesn't describe the machine that it was recorded on.
+    pub fn measurements(&self) -> Option<Measurements> {
+        self.steps.measurements()
     }
 
     /// Notes for the user on what the parser skipped or had to assume.

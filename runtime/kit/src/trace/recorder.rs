@@ -12,6 +12,7 @@ use serde_json::{Value, json};
 
 use super::lines::VERSION;
 use super::prefixes::{BLOCK, Prefixes};
+use super::steps::StepSampler;
 use super::turns::{Sequel, Turns};
 
 /// An observer that writes one JSON line for each request, when the request ends.
@@ -24,6 +25,9 @@ use super::turns::{Sequel, Turns};
 /// If a prompt extends the prompt and answer of an earlier request of the same tenant, its line
 /// says that it follows that request, and after how long. To see that, the recorder keeps up to 16
 /// MiB of hashes of the requests that ended last, and none of their tokens.
+///
+/// A line also has the sizes and times of a few of the latest steps, and the first describes the
+/// back end, so that a profile can be [fitted](super::Trace::measurements) to the recording.
 ///
 /// Lines are written from the engine's driver, so use a local file and not a slow pipe. Each line
 /// is a single write, so the recording still replays if the process is killed.
@@ -47,6 +51,7 @@ struct Tape {
     key: RandomState,
     live: BTreeMap<RequestId, Live>,
     turns: Turns,
+    steps: StepSampler,
     arrivals: u64,
 }
 
@@ -68,8 +73,8 @@ impl Live {
 impl Recorder {
     /// A recorder of one engine, which writes to `out`.
     pub fn new(out: impl Write + Send + 'static) -> Self {
-        let (error, key, live, turns, arrivals) = Default::default();
-        let mut tape = Tape { out: Some(Box::new(out)), error, key, live, turns, arrivals };
+        let (error, key, live, turns, steps, arrivals) = Default::default();
+        let mut tape = Tape { out: Some(Box::new(out)), error, key, live, turns, steps, arrivals };
         tape.write(&json!({ "laneway_trace": VERSION, "block": BLOCK }));
         Self(Arc::new(Mutex::new(tape)))
     }
@@ -85,7 +90,9 @@ impl Recorder {
 impl Tape {
     fn finish(&mut self) -> io::Result<()> {
         for live in std::mem::take(&mut self.live).into_values() {
-            self.write(&line(&live, live.generated().max(1)));
+            let mut line = line(&live, live.generated().max(1));
+            self.steps.add_to(&mut line);
+            self.write(&line);
         }
         let flushed = self.out.take().map_or(Ok(()), |mut out| out.flush());
         self.error.take().map_or(flushed, Err)
@@ -127,6 +134,7 @@ impl Tape {
         if let Some(tool) = job.tool.as_deref() {
             line["tool"] = tool.into();
         }
+        self.steps.add_to(&mut line);
         self.write(&line);
         let is_finished = matches!(ending, Ending::Finished(_));
         // Only these endings leave a caller an answer to go on from. A score is no answer.
@@ -183,6 +191,7 @@ fn ms(time: Duration) -> f64 {
 impl Observer for Recorder {
     fn observe(&mut self, view: &View, event: &Event<'_>) {
         let tape = &mut *self.0.lock();
+        tape.steps.hear(view, event);
         match *event {
             Event::Arrived(job) if tape.out.is_some() => tape.arrive(job),
             Event::Stepped { step, tokens, .. } => tape.extend_answers(view, step, tokens),

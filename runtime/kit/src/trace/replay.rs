@@ -190,6 +190,7 @@ impl<'a> Replay<'a> {
             meter: &meter,
             rate_scale,
             seed,
+            draws: !self.watchers.simulated,
             targets: &self.targets,
             watchers: &self.watchers,
         };

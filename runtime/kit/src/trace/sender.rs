@@ -33,6 +33,9 @@ pub(super) struct Sender<'a> {
     pub(super) meter: &'a Meter,
     pub(super) rate_scale: f64,
     pub(super) seed: u64,
+    /// Whether tokens are drawn at random. A real model's greedy answer to random tokens soon
+    /// repeats itself, and so uses too few experts.
+    pub(super) draws: bool,
     pub(super) targets: &'a Targets,
     pub(super) watchers: &'a Watchers,
 }
@@ -112,7 +115,10 @@ impl Sender<'_> {
 
     /// Submits the request of the trace's `row`, or counts it as refused.
     fn submit(&self, row: usize, request: Result<Request, Refusal>) -> Option<Read> {
-        let request = request.map(|request| self.targets.fill(request));
+        let mut request = request.map(|request| self.targets.fill(request));
+        for Request { sampling, .. } in request.iter_mut().filter(|_| self.draws) {
+            (sampling.temperature, sampling.seed) = (1.0, Some(self.seed_of(row)));
+        }
         match request.map_err(Error::Refused).and_then(|it| self.engine.submit(it)) {
             Ok(read) => {
                 self.watchers.submitted(self.trace.entries[row].row());

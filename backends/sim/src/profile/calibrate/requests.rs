@@ -4,8 +4,8 @@ use std::num::NonZeroU32;
 use std::ops::Range;
 
 use laneway_core::{
-    Capabilities, Cut, Draft, Lane, Limit, Job, Picture, PictureContent, Policy, Request, Rows, Share, SplitMix,
-    TokenId, Tokens, View,
+    Capabilities, Cut, Draft, Job, Lane, Limit, Picture, PictureContent, Policy, Request, Rows,
+    Share, SplitMix, TokenId, Tokens, View,
 };
 use laneway_engine::{Engine, Error, Read};
 

@@ -26,7 +26,11 @@ pub(super) struct Alone<'a> {
 }
 
 impl<'a> Alone<'a> {
-    pub(super) fn new(timings: &'a [Timing], estimate: &'a Seconds, device: &'a Capabilities) -> Self {
+    pub(super) fn new(
+        timings: &'a [Timing],
+        estimate: &'a Seconds,
+        device: &'a Capabilities,
+    ) -> Self {
         Self { timings, estimate, device }
     }
 
@@ -44,7 +48,8 @@ impl<'a> Alone<'a> {
 
         let encoded = encodings.iter().map(|it| it.took.as_secs_f64()).sum::<f64>()
             / encodings.iter().map(|it| it.work.encoded as f64).sum::<f64>();
-        let encoded = if encodings.is_empty() { self.estimate.encoded } else { Some(rounded(encoded)) };
+        let encoded =
+            if encodings.is_empty() { self.estimate.encoded } else { Some(rounded(encoded)) };
         (file.seconds, file.decode_seconds) = (Seconds { encoded, ..seconds }, Some(decode));
         if let Some(experts) = &mut file.experts {
             let rate = |upload: f64| rounded(experts.size as f64 / upload);

@@ -21,9 +21,18 @@ from pages import Page
 PLACEHOLDER = "/path/to/laneway"
 
 # Cargo builds nothing of a dependency that has no library, but turns its features on. So a guide's
-# crate shares the outside crates that were built for the command, which saves minutes.
-SAME_FEATURES = f"""
+# crate is given such a dependency, which in turn depends on the command. The guide then shares the
+# outside crates that were built for the command, which saves minutes.
+SAME_FEATURES = """
 [target.'cfg(not(fuzzing))'.dependencies]
+same-features = { path = "same-features" }
+"""
+SAME_FEATURES_MANIFEST = f"""
+[package]
+name = "same-features"
+edition = "2024"
+
+[dependencies]
 laneway-cli = {{ git = "file://{PLACEHOLDER}" }}
 """
 
@@ -48,6 +57,9 @@ def save(path: Path, text: str, repository: Path, is_root: bool) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     if is_root:
         text += SAME_FEATURES
+        crate = path.parent / "same-features"
+        save(crate / "Cargo.toml", SAME_FEATURES_MANIFEST, repository, is_root=False)
+        save(crate / "src/main.rs", "fn main() {}\n", repository, is_root=False)
         shutil.copy(repository / "Cargo.lock", path.parent)
     path.write_text(text.replace(PLACEHOLDER, str(repository)))
 

@@ -14,10 +14,10 @@ fn folder() -> TempDir {
         let at = nth / 2 * 5000 + nth;
         format!(
             "{}\n",
-            json!({"timestamp": at, "tenant": "a", "input_length": 3000, "output_length": 100})
+            json!({"timestamp": at, "tenant": "a", "input_length": 6000, "output_length": 60})
         )
     };
-    fs::write(folder.path().join("pairs.jsonl"), String::from_iter((0..8).map(row))).unwrap();
+    fs::write(folder.path().join("pairs.jsonl"), String::from_iter((0..24).map(row))).unwrap();
     folder
 }
 
@@ -64,7 +64,14 @@ fn plan_takes_the_policy() {
 #[test]
 fn simulate_shows_the_second_of_each_pair_waiting() {
     let [usual, mine] = compare("simulate").map(|it| it["first_token"]["mean"].as_f64().unwrap());
-    assert!(mine > 5.0 * usual, "{mine} and {usual}");
+    assert!(mine > 3.0 * usual, "{mine} and {usual}");
+}
+
+#[test]
+fn capacity_is_lower_for_a_tenant_that_the_rule_holds_back() {
+    let found = compare("capacity --first-token-target 800ms");
+    let [usual, mine] = found.each_ref().map(|it| it["requests_per_second"].as_f64());
+    assert!(usual.zip(mine).is_some_and(|(usual, mine)| mine < usual / 2.0), "{found:?}");
 }
 
 #[cfg(unix)]

@@ -173,7 +173,7 @@ impl Case {
     /// A new simulator of the case's device.
     pub fn sim(&self) -> Sim {
         let sim = match &self.profile {
-            Some((profile, _seed)) => Sim::from_profile(profile),
+            Some((profile, seed)) => Sim::from_profile(profile).seeded(*seed),
             None => {
                 let sim = Sim::new(self.capabilities.clone()).with_costs(self.costs);
                 self.experts.into_iter().fold(sim, Sim::with_experts)

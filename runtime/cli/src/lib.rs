@@ -93,6 +93,8 @@ enum Command {
     Capacity(capacity::Args),
     /// Measure a model on a device, and write a profile for `simulate`
     Calibrate(calibrate::Args),
+    /// Estimate a profile for a card that you don't have, from its data sheet
+    Profile(profile::Args),
     /// Replay traffic on a real model, and report the same figures as `simulate`
     Replay(replay::Args),
     /// List the devices that this build can run on, and test them
@@ -123,6 +125,7 @@ pub fn main(registry: Registry) -> ExitCode {
         Command::Simulate(args) => simulate::run(args, &registry),
         Command::Capacity(args) => capacity::run(args, &registry),
         Command::Calibrate(args) => calibrate::run(args),
+        Command::Profile(args) => profile::run(args),
         Command::Replay(args) => replay::run(args, &registry),
         Command::Devices(args) => devices::run(args),
     };

@@ -6,8 +6,6 @@ pub use laneway_device::Counts as MatmulCounts;
 #[cfg(feature = "conformance")]
 pub use laneway_device::conformance::{Check as DeviceCheck, Outcome as CheckOutcome};
 pub use laneway_device::groups::{ExpertMatmul, Slack};
-pub use laneway_models::{
-    DataSheet, Estimate, EstimatedExperts, ExpertMeter, StageCounts, StageMemory,
-};
+pub use laneway_models::{DataSheet, Estimate, ExpertMeter, StageCounts, StageMemory};
 
 pub use crate::hardware::DeviceKind;

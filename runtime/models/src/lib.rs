@@ -48,9 +48,7 @@ mod transfer;
 mod vision;
 mod weights;
 
-pub use backend::{
-    DataSheet, Estimate, EstimatedExperts, Limits, ModelBackend, StageCounts, StageMemory,
-};
+pub use backend::{DataSheet, Estimate, Limits, ModelBackend, StageCounts, StageMemory};
 pub use checkpoint::Checkpoint;
 pub use config::Config;
 pub use error::ModelError;

@@ -8,6 +8,7 @@ mod demo;
 mod devices;
 #[cfg(target_os = "linux")]
 mod endings;
+mod estimates;
 mod explaining;
 mod formats;
 #[cfg(feature = "hub")]

@@ -22,7 +22,7 @@ use laneway_offload::{ExpertReport, UnfinishedReads};
 use parking_lot::Mutex;
 
 use self::costs::Costs;
-pub use self::estimate::{DataSheet, Estimate, EstimatedExperts};
+pub use self::estimate::{DataSheet, Estimate};
 pub use self::limits::Limits;
 use self::limits::longest;
 pub(crate) use self::limits::{PICTURE_ROWS, Reserve};

@@ -135,6 +135,8 @@ fn weights_that_would_not_be_used_are_not_downloaded() {
     let tiny = Tiny::new();
     let hub = Hub::serve(&tiny);
     hub.laneway("bench --random-weights --parts read --read-tokens 8", "acme/tiny").succeeds();
+    hub.laneway("profile --device-rates flops=9T,bandwidth=1TB/s,memory=8GB", "acme/tiny")
+        .succeeds();
     hub.laneway("run hi --device cuda:99", "acme/tiny").fails_with(&["CUDA"]);
     assert_eq!(hub.downloads(), ["config.json"]);
     tiny.write("config.json", r#"{"model_type": "mamba"}"#);

@@ -6,14 +6,14 @@ mod sheet;
 
 use std::sync::Arc;
 
-use laneway_core::{Bytes, Capabilities, CostModel, Lane};
+use laneway_core::{Bytes, Capabilities, CostModel};
 
 use self::card::{PaperCard, PaperStage, row_size};
 pub use self::sheet::DataSheet;
 use super::costs::Costs;
 use super::{Limits, StageMemory, declare};
 use crate::Checkpoint;
-use crate::error::Result;
+use crate::error::{ModelError, Result};
 use crate::host_memory::HostMemory;
 use crate::placement::Placer;
 use crate::split::PlacedStage;
@@ -33,20 +33,9 @@ pub struct Estimate {
     pub weight_bits: f64,
     /// The bytes a second that uploads would reach. It is infinite if the sheet gives no link.
     pub link: f64,
-    /// The expert cache, unless all the experts fit. Its slots are declared in `capabilities`.
-    pub experts: Option<EstimatedExperts>,
-}
-
-/// What [`Capabilities`] doesn't say about an expert cache.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct EstimatedExperts {
-    /// How many experts each row is routed to in a layer.
-    pub per_row: u32,
-    /// How many expert slots the read lane's ring has.
-    pub read_ring: u32,
-    /// How many expert slots the decode lane's ring has.
-    pub decode_ring: u32,
+    /// How many experts a row is routed to in each layer, if the experts need a cache. That cache
+    /// is declared in `capabilities`.
+    pub experts_per_row: Option<u32>,
 }
 
 impl Checkpoint {
@@ -64,7 +53,12 @@ impl Checkpoint {
         let (mut card, spec) = (PaperCard::new(sheet, weight_bits), &self.config().spec);
         let (layers, host) = (0..spec.layers.len(), HostMemory::UNLIMITED);
         let expert_memory = limits.expert_memory.take();
-        let placement = Placer::new(self, expert_memory, host).place(&mut card, &layers)?;
+        let mut placed = Placer::new(self, expert_memory, host).place(&mut card, &layers);
+        // Nothing is known of the host, so the error must not say that the weights would fit there.
+        if let Err(ModelError::TooLarge { on_cpu, .. }) = &mut placed {
+            *on_cpu = None;
+        }
+        let placement = placed?;
         card.take(placement.weights);
 
         let [experts, rest] = self.sizes_on(&card, &layers)?;
@@ -81,18 +75,15 @@ impl Checkpoint {
 
         // This comes before the cache is declared, so that the costs leave out its uploads.
         let costs = Arc::new(Costs::new(&stages, &capabilities));
-        let (mut cache, mut experts) = (Bytes::ZERO, None);
+        let (mut cache, mut experts_per_row) = (Bytes::ZERO, None);
         if let Some((budget, shape)) = stage.placement.budget.as_ref().zip(spec.shape().experts) {
             let (layout, size) = budget.fit(&stage.info(), &limits, capabilities.max_rows)?;
             capabilities.stages[0].lending = Some(layout.lending);
-            let [read_ring, decode_ring] =
-                [Lane::Read, Lane::Decode].map(|lane| layout.ring(lane).len() as u32);
-            let per_row = shape.per_row as u32;
-            (cache, experts) = (size, Some(EstimatedExperts { per_row, read_ring, decode_ring }));
+            (cache, experts_per_row) = (size, Some(shape.per_row as u32));
         }
         let memory = sizer.report(&capabilities, &[cache]).remove(0);
         let (weight_bits, link) = (8.0 * size, sheet.link_rate());
-        Ok(Estimate { capabilities, costs, memory, weight_bits, link, experts })
+        Ok(Estimate { capabilities, costs, memory, weight_bits, link, experts_per_row })
     }
 }
 

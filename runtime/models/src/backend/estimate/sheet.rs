@@ -3,7 +3,7 @@
 //! The shares of computing and of memory bandwidth were fitted together, by least squares of the
 //! relative errors, to fifteen times that were measured on an H100 SXM: reads and decode steps of
 //! Qwen3-30B-A3B's shape in bf16 and Q4_K, and of Granite's in bf16. That card's sheet says 990
-//! TFLOP/s and 3.35 TB/s. The `estimates` test lists those times, and holds the shares to them.
+//! TFLOP/s and 3.35 TB/s. The tests of `laneway profile` list those times, and hold the shares to them.
 
 use laneway_core::Bytes;
 

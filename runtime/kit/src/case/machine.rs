@@ -22,10 +22,11 @@ const MOST_SLOTS: u32 = 1 << 10;
 const LARGEST_POOL: u32 = 1 << 23;
 
 /// A case that fills the context or the pool comes up less often for each of these tokens that it
-/// needs, and an overloaded one for each of these slots. So a check takes about as long on
-/// a large machine as on a small one.
+/// needs, and an overloaded one for each of these slots. All three come up less often again
+/// for each of these experts behind a cache, whose routes every step draws.
 const CHEAP_TOKENS: u32 = 1 << 18;
 const CHEAP_SLOTS: u32 = 64;
+const CHEAP_EXPERTS: u32 = 1 << 12;
 
 /// The most rows in a picture, on a machine that has no encoder to limit them.
 const PICTURE_ROWS: Rows = Rows(4096);
@@ -53,8 +54,8 @@ impl Machine {
         let input = &mut Choices::new(&bytes);
         let (slots, pool) = (self.device.slots, self.device.pool().0);
         let fills_slots = slots <= MOST_SLOTS;
-        let overloads = fills_slots && input.one_in(slots.div_ceil(CHEAP_SLOTS));
-        let fills_pool = pool <= LARGEST_POOL && input.one_in(pool.div_ceil(CHEAP_TOKENS));
+        let overloads = fills_slots && self.affords(input, slots, CHEAP_SLOTS);
+        let fills_pool = pool <= LARGEST_POOL && self.affords(input, pool, CHEAP_TOKENS);
         let mut case = match input.below(32) {
             0..6 => self.of(self.long_read(input)),
             6..11 if fills_slots => self.of(self.crowd(input)),
@@ -84,6 +85,14 @@ impl Machine {
         let Case { calls, mishaps, buffer, reload, is_quick, .. } = case;
         let profile = Some((self.profile.clone(), seed));
         Case { mishaps, buffer, reload, is_quick, profile, is_spot_checked: true, ..self.of(calls) }
+    }
+
+    /// Draws whether to run a case of this `size`. It always is run if `size` is at most `cheap` and
+    /// the machine has few cached experts.
+    fn affords(&self, input: &mut Choices<'_>, size: u32, cheap: u32) -> bool {
+        let caches = self.device.stages.iter().filter_map(|stage| stage.lending);
+        let experts = caches.map(|cache| cache.experts).sum::<u32>();
+        input.one_in(size.div_ceil(cheap) * experts.div_ceil(CHEAP_EXPERTS).max(1))
     }
 
     fn of(&self, calls: Vec<Call>) -> Case {
@@ -119,7 +128,7 @@ impl Machine {
     /// last chunks are the slowest.
     fn long_read(&self, input: &mut Choices<'_>) -> Vec<Call> {
         let (chunk, longest) = (self.device.largest_chunk().0, self.longest());
-        let fills_context = input.one_in(4) && input.one_in(longest.div_ceil(CHEAP_TOKENS));
+        let fills_context = input.one_in(4) && self.affords(input, longest, CHEAP_TOKENS);
         let usual = input.pick([chunk / 2, chunk, chunk + 1, 3 * chunk]);
         let length = if fills_context { longest } else { usual.clamp(1, longest) };
         let streams = input.up_to(self.device.slots.saturating_sub(1).clamp(1, 4));
@@ -133,7 +142,8 @@ impl Machine {
         calls
     }
 
-    /// Enough streams to fill the slots, and a few prompts that come while those decode.
+    /// Enough streams to fill the slots, and a few prompts that queue behind them or come while
+    /// they decode.
     fn crowd(&self, input: &mut Choices<'_>) -> Vec<Call> {
         let (slots, chunk) = (self.device.slots, self.device.largest_chunk().0);
         let longest = (self.device.pool().0.min(CHEAP_TOKENS / 4) / slots).clamp(1, self.longest());
@@ -146,7 +156,8 @@ impl Machine {
         for _ in 0..input.up_to(8) {
             let longest = input.pick([longest, longest, chunk / 4, chunk]).clamp(1, self.longest());
             let prompt = input.up_to(longest);
-            calls.push(self.call(input, prompt, 4).on(streams - 1, Cue::Tokens(2)));
+            let call = self.call(input, prompt, 4);
+            calls.push(if input.one_in(2) { call } else { call.on(0, Cue::Tokens(2)) });
         }
         calls
     }

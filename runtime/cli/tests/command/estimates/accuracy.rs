@@ -84,3 +84,12 @@ fn an_estimate_is_near_the_profile_that_was_calibrated_on_the_card() {
     assert!(short_reads.iter().all(|&error| error < 0.6), "{all:?}");
     assert!(rest.iter().all(|&error| error < 0.25), "{all:?}");
 }
+
+#[test]
+fn the_pool_is_the_size_that_the_real_card_had() {
+    // With this context, an H100 gave its pool 197,312 tokens, which was all that it could spare.
+    let mut model = models::qwen3_30b();
+    model["max_position_embeddings"] = 262_144.into();
+    let pool = estimate(&model, H100).capabilities().pool();
+    assert!(pool.0.abs_diff(197_312) < 4000, "{pool}");
+}

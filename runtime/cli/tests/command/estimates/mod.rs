@@ -64,9 +64,10 @@ fn the_pool_gets_its_share_of_what_the_weights_leave() {
         assert!(device.stages[0].lending.is_none());
         (u64::from(device.pool().0) * POSITION) as f64 / f64::from(1 << 30)
     };
-    // The weights take 56.9 GiB in bf16, and 16.0 in 4.5 bits. The pool takes half of the rest.
+    // The weights take 56.9 GiB in bf16, and 16.0 in 4.5 bits. The driver and the buffers take
+    // about 3, and the pool takes half of the rest.
     for (flags, left) in [("", 80.0 - 56.9), ("--weight-bits 4.5", 80.0 - 16.0)] {
-        assert!((left - 3.0..left).contains(&(2.0 * pool(flags))), "{}", pool(flags));
+        assert!((left - 3.5..left - 2.5).contains(&(2.0 * pool(flags))), "{}", pool(flags));
     }
     let flags = format!("{H100} --slots 9 --kv-tokens 6400 --context 2000");
     let device = estimate(&models::qwen3_30b(), &flags).capabilities();

@@ -21,8 +21,10 @@ const LAYER_OVERHEAD: f64 = 40e-6;
 /// Over a link whose sheet says 64 GB/s, the H100's hosts have moved from 42 to 55 GB/s.
 const LINK_SHARE: f64 = 0.75;
 
-/// The card's memory that its driver and the compiled kernels take.
-const DRIVER_MEMORY: Bytes = Bytes(1 << 30);
+/// A model can't have this much of a card's memory, nor the memory divided by `RESERVED_SHARE`: the
+/// driver, the compiled kernels and padding take it. On an H100 the two add up to 2.25 GiB.
+const RESERVED: Bytes = Bytes(1 << 30);
+const RESERVED_SHARE: u64 = 64;
 
 /// A card's peak rates and its memory, as its maker gives them.
 #[derive(Clone, Copy, Debug, PartialEq, derive_setters::Setters)]
@@ -69,6 +71,6 @@ impl DataSheet {
     }
 
     pub(super) fn usable_memory(&self) -> Bytes {
-        self.memory - DRIVER_MEMORY
+        self.memory - RESERVED - Bytes(self.memory.0 / RESERVED_SHARE)
     }
 }

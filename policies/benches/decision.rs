@@ -100,7 +100,7 @@ impl Load {
         times
     }
 
-    /// The time to rank the whole queue, fill a slot that has come free, and launch the read.
+    /// The time to find the head of the queue, fill a slot that has come free, and launch the read.
     fn admission(&mut self) -> Duration {
         self.fence();
         let oldest = self.scheduler.view().streams().next().expect("every slot decodes").id;

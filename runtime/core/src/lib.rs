@@ -18,6 +18,7 @@ mod event;
 mod expert_counts;
 mod fit;
 mod free_list;
+mod id_map;
 mod invariant;
 mod memory;
 mod picture;
@@ -48,6 +49,7 @@ pub use encoder::{Encoder, EncoderTask, Encoding};
 pub use ending::{Ending, Failure, Fault, Finish, NoToken, Refusal, panic_message};
 pub use event::{Awaited, Event, Observer, Opinion, Wait};
 pub use expert_counts::ExpertCounts;
+pub use id_map::IdMap;
 pub use invariant::{Correction, Ejection, Invariant, Offence};
 pub use picture::{Picture, PictureContent, PictureFlaw};
 pub use policy::{

@@ -13,15 +13,14 @@ use futures::FutureExt;
 use futures::channel::oneshot;
 use futures::future::BoxFuture;
 use laneway_core::{
-    Ending, Failure, Fault, Order, RequestId, Scheduler, Step, StepId, Time, Tokens,
+    Ending, Failure, Fault, IdMap, Order, RequestId, Scheduler, Step, StepId, Time, Tokens,
 };
-use rustc_hash::FxHashMap;
 
 use crate::engine::Shared;
 use crate::guess::Guesses;
 use crate::inbox::{Command, Inbox, Mail, Submission};
 use crate::meter::Endings;
-use crate::notice::{Notice, Outcome, Reply, Run, StepKind};
+use crate::notice::{Notice, Outcome, PlainToken, Reply, Run, StepKind};
 use crate::stalls::Stalls;
 use crate::task::Task;
 use crate::{Backend, Clock, Guesser, Sampled, Shutdown};
@@ -43,7 +42,7 @@ pub struct Driver {
     inbox: Arc<Inbox>,
     endings: Endings,
     guesser: Option<Arc<dyn Guesser>>,
-    tasks: FxHashMap<RequestId, Task>,
+    tasks: IdMap<Task>,
     /// The requests whose tracing spans record what they wait for.
     traced: BTreeSet<RequestId>,
     inspector: Option<Inspector>,
@@ -86,7 +85,7 @@ impl Driver {
             clock: engine.clock.clone(),
             inbox: engine.inbox.clone(),
             endings: engine.endings.clone(),
-            tasks: FxHashMap::default(),
+            tasks: IdMap::default(),
             traced: BTreeSet::new(),
             calls: Vec::new(),
             returned: Vec::new(),
@@ -173,13 +172,15 @@ impl Driver {
                     let run = token.map(|last| Run { accepted, last });
                     self.notify(id, Notice::Fenced(Outcome { cached, read, scores, run }.into()));
                 }
-                Order::Token(id, token, logprob) => self.notify(id, Notice::Token(token, logprob)),
+                Order::Token(id, token, logprob) => {
+                    self.notify(id, Notice::Token(PlainToken::new(token, logprob)))
+                }
                 Order::End(id, ending) => {
                     // The request's place in the engine's queue is freed first, so that a caller
                     // can submit again as soon as it sees the ending.
                     self.inbox.retire();
                     self.notify(id, Notice::Ended(ending.into()));
-                    self.tasks.remove(&id);
+                    self.tasks.remove(id);
                     self.traced.remove(&id);
                     self.stalls.remove(id);
                 }
@@ -207,7 +208,7 @@ impl Driver {
     /// command may name a request that has ended since, and so has no task.
     #[inline(always)]
     fn notify(&mut self, id: RequestId, notice: Notice) {
-        let Some(task) = self.tasks.get_mut(&id) else { return };
+        let Some(task) = self.tasks.get_mut(id) else { return };
         let mut replies = task.notify(notice);
         if let Some(first) = replies.next() {
             let all: Vec<_> = std::iter::once(first).chain(replies).collect();

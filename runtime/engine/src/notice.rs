@@ -5,6 +5,7 @@
 
 use std::cell::Cell;
 use std::collections::VecDeque;
+use std::mem::ManuallyDrop;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
@@ -14,8 +15,10 @@ use parking_lot::Mutex;
 
 use crate::output::Output;
 
-/// Something that has happened to a request. What is rare and large is boxed, so that a notice is
-/// quick to pass on.
+/// Something that has happened to a request.
+///
+/// Each variant holds one word, so that a notice passes in two registers. A stream gets two for each
+/// token.
 #[derive(derive_more::Debug)]
 pub(crate) enum Notice {
     /// The scheduler has given the request a slot or the read lane, or has taken one away.
@@ -24,9 +27,8 @@ pub(crate) enum Notice {
     Launched(StepKind),
     /// The request's step has reached its fence.
     Fenced(Box<Outcome>),
-    /// The stream's step has reached its fence, and has given it only a token with this
-    /// log-probability.
-    Token(#[debug(skip)] TokenId, #[debug(skip)] f32),
+    /// The stream's step has reached its fence, and has given it only this token.
+    Token(#[debug(skip)] PlainToken),
     /// The caller has emptied half of the request's full output buffer.
     Drained,
     /// Why the request is in no step, if it is in none. This is sent only if the request's tracing
@@ -38,10 +40,25 @@ pub(crate) enum Notice {
 
 /// What a step does for one request.
 #[derive(Clone, Copy, Debug)]
+#[repr(u64)]
 pub(crate) enum StepKind {
     Encode,
     Read,
     Decode,
+}
+
+/// A token's id and log-probability, in one word.
+#[derive(Clone, Copy)]
+pub(crate) struct PlainToken(u64);
+
+impl PlainToken {
+    pub(crate) fn new(id: TokenId, logprob: f32) -> Self {
+        Self(u64::from(logprob.to_bits()) << 32 | u64::from(id))
+    }
+
+    pub(crate) fn token(self) -> Token {
+        Token::new(self.0 as TokenId, f32::from_bits((self.0 >> 32) as u32))
+    }
 }
 
 /// The result of one step for one request.
@@ -93,19 +110,22 @@ thread_local! {
     /// The notice for the task that this thread is about to poll. That poll takes it, so it is
     /// never here for longer. A stream gets two notices for each token, and passing them through
     /// a lock would cost more than all else that its task does.
-    static POSTED: Cell<Option<Notice>> = const { Cell::new(None) };
+    ///
+    /// Nothing is left to drop when the thread ends. Saying so with `ManuallyDrop` saves each access
+    /// from checking that the thread still lives.
+    static POSTED: Cell<ManuallyDrop<Option<Notice>>> = const { Cell::new(ManuallyDrop::new(None)) };
 }
 
 /// Leaves `notice` for the task that this thread polls next.
-#[inline]
+#[inline(always)]
 pub(crate) fn post(notice: Notice) {
-    POSTED.with(|posted| posted.set(Some(notice)));
+    POSTED.with(|posted| posted.set(ManuallyDrop::new(Some(notice))));
 }
 
 /// Takes the notice for the task that is being polled, unless the task has had it already.
-#[inline]
+#[inline(always)]
 pub(crate) fn take() -> Option<Notice> {
-    POSTED.take()
+    ManuallyDrop::into_inner(POSTED.with(Cell::take))
 }
 
 /// Carries one task's replies to the driver. The two share it.

@@ -6,12 +6,12 @@
 //! the same decision hands the request's memory on.
 
 use std::convert::Infallible;
-use std::future::poll_fn;
+use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
 
 use futures::future::BoxFuture;
-use laneway_core::{Change, Ending, Failure, Token};
+use laneway_core::{Change, Ending, Failure};
 
 use crate::guess::Guesses;
 use crate::notice::{self, Notice, Outcome, Replies, Reply, Run, StepKind};
@@ -83,8 +83,8 @@ async fn decode(request: &mut Live, first: Run) -> Result<Infallible, Interrupti
             }
         }
         has_space = match request.next().await? {
-            Notice::Token(id, logprob) => {
-                request.hand_over(Run { accepted: Vec::new(), last: Token::new(id, logprob) })
+            Notice::Token(token) => {
+                request.hand_over(Run { accepted: Vec::new(), last: token.token() })
             }
             Notice::Fenced(outcome) => match outcome.run {
                 Some(run) => request.hand_over(run),
@@ -164,19 +164,8 @@ struct Live {
 
 impl Live {
     /// Waits for the next notice, and fails if the request ends first.
-    fn next(&mut self) -> impl Future<Output = Result<Notice, Interruption>> {
-        poll_fn(
-            #[inline(always)]
-            |_| match (notice::take(), &mut self.span) {
-                (None, _) => Poll::Pending,
-                (Some(Notice::Waiting(wait)), Some(span)) => {
-                    span.set_wait(*wait);
-                    Poll::Pending
-                }
-                (Some(Notice::Ended(ending)), _) => Poll::Ready(Err(Interruption::Ended(ending))),
-                (Some(notice), _) => Poll::Ready(Ok(notice)),
-            },
-        )
+    fn next(&mut self) -> Next<'_> {
+        Next(self)
     }
 
     /// Gives the caller and the guesser a run of tokens. Returns whether the buffer has space for more.
@@ -190,6 +179,7 @@ impl Live {
 
     /// Sends the scheduler guesses for the next decode step. The guesses, plus the one token that a
     /// step always draws, must fit in the output buffer's free space.
+    #[inline]
     fn offer_guesses(&mut self) {
         let space = || self.sender.space().saturating_sub(1);
         if let Some(ids) = self.guesses.as_mut().and_then(|guesses| guesses.next(space())) {
@@ -208,6 +198,28 @@ impl Live {
     fn end_span(&mut self, ending: &Ending) {
         if let Some(span) = self.span.take() {
             span.end(ending, self.sender.output().progress().cached, self.sender.sent());
+        }
+    }
+}
+
+/// The future of [`Live::next`].
+struct Next<'a>(&'a mut Live);
+
+impl Future for Next<'_> {
+    type Output = Result<Notice, Interruption>;
+
+    #[inline(always)]
+    fn poll(mut self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<Self::Output> {
+        match notice::take() {
+            None => Poll::Pending,
+            Some(Notice::Waiting(wait)) => {
+                if let Some(span) = &mut self.0.span {
+                    span.set_wait(*wait);
+                }
+                Poll::Pending
+            }
+            Some(Notice::Ended(ending)) => Poll::Ready(Err(Interruption::Ended(ending))),
+            Some(notice) => Poll::Ready(Ok(notice)),
         }
     }
 }
@@ -240,7 +252,7 @@ impl Task {
 
     /// Runs the task until it waits for the next notice, and returns its replies. The task finishes
     /// on [`Notice::Ended`], and must get no notice after that.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn notify(&mut self, notice: Notice) -> impl Iterator<Item = Reply> {
         notice::post(notice);
         self.run();

@@ -53,10 +53,11 @@ impl Claims {
 
 /// The pages that `piece` uses, each with whether the piece writes to it. Under `Scrutiny::Spot`,
 /// which checks only a few pages, those that the piece doesn't write are left out.
+#[inline(always)]
 fn pages<'a>(setup: &Setup, piece: &'a Piece) -> impl Iterator<Item = (PageId, bool)> + use<'a> {
     let page_size = setup.capabilities.page_size;
     let first_written = piece.positions.start.full_pages(page_size);
-    let (read, written) = piece.pages_in_use(page_size).split_at(first_written);
-    let read = if setup.scrutiny == Scrutiny::Thorough { read } else { &[] };
-    read.iter().map(|&page| (page, false)).chain(written.iter().map(|&page| (page, true)))
+    let first = if setup.scrutiny == Scrutiny::Thorough { 0 } else { first_written };
+    let pages = piece.pages_in_use(page_size)[first..].iter();
+    pages.zip(first..).map(move |(&page, index)| (page, index >= first_written))
 }

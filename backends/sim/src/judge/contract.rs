@@ -10,6 +10,7 @@ macro_rules! require {
     ($holds:expr, $($breach:tt)+) => {
         let holds: bool = $holds;
         if !holds {
+            std::hint::cold_path();
             return Err(format!($($breach)+));
         }
     };
@@ -130,6 +131,7 @@ fn of_encoding(
     Ok(())
 }
 
+#[inline]
 fn of_piece(capabilities: &Capabilities, step: &Step, piece: &Piece) -> Result<(), String> {
     let (start, end, rows) = (piece.positions.start, piece.positions.end, piece.rows());
     let guesses = piece.guesses.len();
@@ -164,7 +166,10 @@ fn of_piece(capabilities: &Capabilities, step: &Step, piece: &Piece) -> Result<(
     let is_cut =
         || piece.request.pictures.iter().any(|it| it.is_cut_at(start) || it.is_cut_at(end));
     require!(!(capabilities.whole_pictures && is_cut()), "it has only part of a picture");
-    of_state(capabilities, piece)
+    match (&piece.state, capabilities.recurrence) {
+        (None, None) => Ok(()),
+        _ => of_state(capabilities, piece),
+    }
 }
 
 fn of_state(capabilities: &Capabilities, piece: &Piece) -> Result<(), String> {

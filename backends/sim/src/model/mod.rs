@@ -135,7 +135,9 @@ pub(crate) fn answer(setup: Arc<Setup>, request: Arc<Request>) -> impl Iterator<
         let device = &setup.capabilities;
         let id = (!has_stopped).then(|| sample(device, &request, completed(device, context)))?;
         has_stopped = request.stop_tokens.contains(&id);
-        context = embed(device, &request, Tokens(position), &[id]).fold(context, mix);
+        for row in embed(device, &request, Tokens(position), &[id]) {
+            context = mix(context, row);
+        }
         Some(id)
     })
 }
@@ -161,7 +163,7 @@ fn score(capabilities: &Capabilities, id: TokenId, top: u32, context: u64) -> To
 
 /// The content of each row with `ids`, from position `start` on: a hash of its id, its position,
 /// the request's variant, any picture there, and its coordinates if the device takes them.
-#[inline]
+#[inline(always)]
 pub(crate) fn embed(
     capabilities: &Capabilities,
     request: &Request,

@@ -121,7 +121,8 @@ pub fn of(step: &Step, capabilities: &Capabilities, stage: usize) -> Vec<Upload>
             .collect();
     }
     let table = runs(0..table_words(step, capabilities), TABLE_RUN).map(Upload::Table);
-    let mut uploads: Vec<_> = table.collect();
+    let mut uploads = Vec::with_capacity(2);
+    uploads.extend(table);
     for (lookup, it) in capabilities.lookups_of(stage) {
         if step.layers.contains(&it.layer) {
             let runs = runs(0..step.rows().get(), run_rows(it.row).get());

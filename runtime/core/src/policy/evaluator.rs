@@ -127,6 +127,7 @@ impl Evaluator {
     }
 
     /// The rule that keeps `job` out of `draft`, if one does.
+    #[inline]
     pub(crate) fn bars(&self, view: &View, job: &Job, draft: &Draft<'_>) -> Option<&Arc<str>> {
         let ask = |policy: &dyn Policy| policy.join(view, job, draft);
         let answer = self.ask(Question::Join, view, job, ask, Advice::Join, lower)?;

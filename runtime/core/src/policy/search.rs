@@ -78,7 +78,7 @@ impl Evaluator {
     fn floor(&self, view: &View, group: &Group) -> Vec<u64> {
         let job = &view.jobs[group.earliest()];
         let mut floor = Floor { policy: self, view, job, keys: vec![NO_OPINION; self.columns + 1] };
-        floor.keys[self.columns] = job.id.0;
+        floor.keys[self.columns] = group.earliest().0;
         floor.lower(self.nodes_for(Question::Rank), group.spans());
         floor.keys
     }

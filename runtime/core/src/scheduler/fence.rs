@@ -7,8 +7,8 @@ use std::time::Duration;
 use super::{Order, Scheduler};
 use crate::view::{Attempt, Flight};
 use crate::{
-    Encoding, Ending, Event, Failure, Fault, Job, Lane, Phase, Piece, RequestId, Sampled, Step,
-    StepId, Token, TokenId, Tokens,
+    Encoding, Ending, Event, Failure, Fault, Job, Lane, Phase, Piece, RequestId, Rows, Sampled,
+    Step, StepId, Token, TokenId, Tokens,
 };
 
 /// The *draws* of a step: the token that it sampled from each of its sampled rows.
@@ -26,6 +26,9 @@ impl Draws {
     /// kept if each earlier draw of the piece equalled the guess that follows it, and didn't end
     /// the answer.
     fn run(&self, job: &Job, piece: &Piece, first: usize) -> Tokens {
+        if piece.guesses.is_empty() {
+            return Tokens(piece.samples.into());
+        }
         let is_right = |&(at, &guess): &(usize, &TokenId)| {
             self.tokens[first + at].id == guess
                 && job.finish(guess, job.generated + Tokens::of(at + 1)).is_none()
@@ -139,9 +142,10 @@ impl Scheduler {
         let reaches_end = step.layers.end == self.view.capabilities.layers();
         let (mut committed, mut row) = (Vec::with_capacity(step.pieces.len()), 0);
         for piece in &step.pieces {
+            let service = if piece.rows() == Rows(1) { per_row } else { per_row * piece.rows().0 };
             match &step.encoding {
                 Some(encoding) => self.record_encoding(piece.id, encoding, took),
-                None => self.record(piece, (&draws, row), per_row * piece.rows().0, reaches_end),
+                None => self.record(piece, (&draws, row), service, reaches_end),
             }
             committed.push(Commit {
                 id: piece.id,
@@ -184,7 +188,7 @@ impl Scheduler {
         reaches_end: bool,
     ) {
         let (id, now) = (piece.id, self.view.now);
-        let progress = self.read_lane.progress(&self.view, id);
+        let progress = if piece.decodes { None } else { self.read_lane.progress(&self.view, id) };
         let Some(job) = self.view.jobs.get_mut(id) else { return };
         let run = draws.run(job, piece, row);
         job.service = job.service.saturating_add(service);
@@ -249,7 +253,8 @@ impl Scheduler {
         let had_guesses = drawn.len() > 1;
         let run = if had_guesses { &drawn[..job.run.get()] } else { drawn };
         let finish = run.last().and_then(|token| {
-            Arc::make_mut(&mut job.answer).extend(run.iter().map(|token| token.id));
+            let answer = Arc::make_mut(&mut job.answer);
+            run.iter().for_each(|token| answer.push(token.id));
             job.latest = token.id;
             job.finish(token.id, job.generated)
         });

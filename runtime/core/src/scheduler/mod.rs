@@ -175,6 +175,7 @@ impl Scheduler {
                 break;
             }
         }
+        self.decode_lane.drop_spare_handles();
         let timeout = self.timeouts.first().map(|&(time, _)| time);
         let timers = [self.policy_timer(), timeout, self.view.memory.next_pin_expiry()];
         let wake = timers.into_iter().flatten().min().filter(|&time| time != Time::NEVER);

@@ -44,6 +44,8 @@ pub enum Order {
 /// A change that the scheduler has made to a request's state. Each has an [`Event`] of the same
 /// name.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+// The engine's notices are quickest if all that they hold is the size of a word.
+#[repr(u64)]
 pub enum Change {
     /// The request has taken a slot, for the first time or again.
     Admitted,

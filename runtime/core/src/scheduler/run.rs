@@ -21,7 +21,7 @@ impl Scheduler {
         let decodes = flights.iter().filter(|flight| flight.step.lane == Lane::Decode).count();
         let may_decode = decodes < self.view.capabilities.batch_groups as usize;
         let starving = self.context().starved_among(&self.view.jobs.streams).next().is_some();
-        let may_read = decodes == flights.len() && !starving;
+        let may_read = decodes == flights.len() && !starving && self.view.reading().len() > 0;
         let streams_first = self.decode_lane.has_credit() || starving;
 
         if may_decode && streams_first && self.launch_decode() {

@@ -1,19 +1,18 @@
 //! The table of requests, with a set of ids for each phase.
 
-use std::collections::{BTreeSet, HashMap};
-use std::hash::{BuildHasherDefault, Hasher};
+use std::collections::BTreeSet;
 use std::ops::{Index, IndexMut};
 
 use super::IdSet;
-use crate::{Job, Phase, RequestId};
+use crate::{IdMap, Job, Phase, RequestId};
 
 /// Every request's `Job`, and sets of their ids by phase. Each set is in order of submission. A
 /// request that has ended is in no set, but stays in the table until the fence of any step that it
 /// is in.
 #[derive(Debug, Default)]
 pub(crate) struct Jobs {
-    indices: HashMap<RequestId, usize, BuildHasherDefault<InOrder>>,
-    /// The requests are kept outside the hash map, so that the map stays small enough for the
+    indices: IdMap<usize>,
+    /// The requests are kept outside the map, so that the map stays small enough for the
     /// processor's cache.
     jobs: Vec<Job>,
     /// The requests without a slot that have been borrowed mutably since `take_changed`. They include
@@ -39,23 +38,25 @@ impl Jobs {
     }
 
     pub(crate) fn remove(&mut self, id: RequestId) {
-        if let Some(index) = self.indices.remove(&id) {
+        if let Some(index) = self.indices.remove(id) {
             self.jobs.swap_remove(index);
-            self.indices.extend(self.jobs.get(index).map(|moved| (moved.id, index)));
+            if let Some(moved) = self.jobs.get(index) {
+                self.indices[moved.id] = index;
+            }
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn get(&self, id: RequestId) -> Option<&Job> {
-        self.jobs.get(*self.indices.get(&id)?).filter(|job| job.phase != Phase::Ended)
+        self.jobs.get(*self.indices.get(id)?).filter(|job| job.phase != Phase::Ended)
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn get_mut(&mut self, id: RequestId) -> Option<&mut Job> {
-        Some(self.borrow_at(*self.indices.get(&id)?)).filter(|job| job.phase != Phase::Ended)
+        Some(self.borrow_at(*self.indices.get(id)?)).filter(|job| job.phase != Phase::Ended)
     }
 
-    #[inline]
+    #[inline(always)]
     fn borrow_at(&mut self, index: usize) -> &mut Job {
         let job = &mut self.jobs[index];
         if job.slot.is_none() && self.changed.last() != Some(&job.id) {
@@ -111,38 +112,15 @@ impl Jobs {
 
 impl Index<RequestId> for Jobs {
     type Output = Job;
-    #[inline]
+    #[inline(always)]
     fn index(&self, id: RequestId) -> &Job {
-        &self.jobs[self.indices[&id]]
+        &self.jobs[self.indices[id]]
     }
 }
 
 impl IndexMut<RequestId> for Jobs {
-    #[inline]
+    #[inline(always)]
     fn index_mut(&mut self, id: RequestId) -> &mut Job {
-        self.borrow_at(self.indices[&id])
-    }
-}
-
-/// A hasher that puts consecutive ids in consecutive buckets, so that going through the queue reads
-/// memory in order.
-#[derive(Default)]
-struct InOrder(u64);
-
-impl Hasher for InOrder {
-    fn write(&mut self, _: &[u8]) {
-        unreachable!("a request's id is one u64");
-    }
-
-    #[inline]
-    fn write_u64(&mut self, id: u64) {
-        // The hash table picks a bucket by a hash's low bits, and tells nearby entries apart by its
-        // top seven bits. So the id's low bits go in both places.
-        self.0 = id ^ (id << 57);
-    }
-
-    #[inline]
-    fn finish(&self) -> u64 {
-        self.0
+        self.borrow_at(self.indices[id])
     }
 }

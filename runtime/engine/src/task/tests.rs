@@ -11,7 +11,7 @@ use metrics::Gauge;
 use super::Task;
 use crate::budget::{Account, Budget};
 use crate::inbox::{Command, Inbox};
-use crate::notice::{Notice, Outcome, Reply, Run, StepKind};
+use crate::notice::{Notice, Outcome, PlainToken, Reply, Run, StepKind};
 use crate::output::{Receiver, Sender};
 use crate::{Adapter, Decode, Engine, Error, ReadHandle};
 
@@ -56,7 +56,14 @@ fn a_request_encodes_gives_way_is_parked_and_preempted_and_keeps_its_answer() {
     let stages = [
         vec![ADMITTED, Notice::Launched(StepKind::Encode), fenced(&[]), READ, fenced(&[])],
         vec![gave_way(), gave_way(), parked(), ADMITTED, resumed(), READ, fenced(&[1])],
-        vec![DECODE, fenced(&[2, 3, 4]), parked(), ADMITTED, DECODE, Notice::Token(5, 0.0)],
+        vec![
+            DECODE,
+            fenced(&[2, 3, 4]),
+            parked(),
+            ADMITTED,
+            DECODE,
+            Notice::Token(PlainToken::new(5, 0.0)),
+        ],
         vec![parked(), preempted(), ADMITTED, READ, fenced(&[6]), DECODE, fenced(&[7, 8])],
         vec![preempted(), Notice::Drained, ADMITTED, READ, fenced(&[9])],
     ];

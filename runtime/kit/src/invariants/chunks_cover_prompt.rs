@@ -2,16 +2,13 @@
 //! exactly once, in causal order and within the limit on rows. The same must hold for an answer's
 //! rows, apart from rejected guesses, and for the parts of a tile's encoding.
 
-use laneway_core::{
-    Capabilities, Encoding, Event, Lane, Piece, RequestId, Rows, Step, Tokens, View,
-};
-use rustc_hash::FxHashMap;
+use laneway_core::{Capabilities, Encoding, Event, IdMap, Lane, Piece, Rows, Step, Tokens, View};
 
 use super::{Judge, Verdict, accepted, certain_end, ensure};
 
 #[derive(Default)]
 pub(super) struct ChunksCoverPrompt {
-    grids: FxHashMap<RequestId, Grid>,
+    grids: IdMap<Grid>,
 }
 
 /// How much of one request's grid of rows and layers has been launched.
@@ -41,7 +38,7 @@ impl Judge for ChunksCoverPrompt {
             }
             Event::Launched { step, limit, .. } => {
                 for piece in &step.pieces {
-                    let grid = self.grids.get_mut(&piece.id);
+                    let grid = self.grids.get_mut(piece.id);
                     let grid = grid.ok_or_else(|| format!("{} ran before it began", piece.id))?;
                     match &step.encoding {
                         Some(encoding) => grid.encode(capabilities, piece, encoding, limit)?,
@@ -52,12 +49,12 @@ impl Judge for ChunksCoverPrompt {
             }
             Event::Stepped { step, .. } => {
                 for piece in step.pieces.iter().filter(|piece| !piece.guesses.is_empty()) {
-                    let Some(grid) = self.grids.get_mut(&piece.id) else { continue };
+                    let Some(grid) = self.grids.get_mut(piece.id) else { continue };
                     let accepted = accepted(view, piece);
                     (grid.done, grid.length) = (grid.done + accepted, grid.length + accepted);
                 }
             }
-            Event::Preempted(job) | Event::Ended { job, .. } => drop(self.grids.remove(&job.id)),
+            Event::Preempted(job) | Event::Ended { job, .. } => drop(self.grids.remove(job.id)),
             _ => {}
         }
         Ok(())

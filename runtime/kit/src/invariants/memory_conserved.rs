@@ -3,7 +3,7 @@
 //! only if it is full and holds no rejected guess. Pins may keep at most half of the pool.
 
 use laneway_core::{
-    Capabilities, Event, Job, PageId, Piece, RequestId, SlotId, Step, Tokens, View,
+    Capabilities, Event, IdMap, Job, PageId, Piece, RequestId, SlotId, Step, Tokens, View,
 };
 use rustc_hash::FxHashMap;
 
@@ -13,7 +13,7 @@ use super::{Judge, Verdict, accepted, certain_end, ensure};
 pub(super) struct MemoryConserved {
     /// Whether whole page tables are compared at each step, and the pool audited at each decision.
     is_thorough: bool,
-    holdings: FxHashMap<RequestId, Holding>,
+    holdings: IdMap<Holding>,
     slots: FxHashMap<SlotId, RequestId>,
     pages: Vec<Page>,
     /// Scratch for [`audit`](Self::audit): whether each page has been counted.
@@ -44,25 +44,27 @@ impl MemoryConserved {
     fn admit(&mut self, capabilities: &Capabilities, job: &Job) -> Verdict {
         let (id, slot) = (job.id, job.slot.filter(|slot| slot.0 < capabilities.slots));
         let slot = slot.ok_or_else(|| format!("{id} was admitted to no slot of the back end"))?;
-        self.holdings.entry(id).or_default().slot = Some(slot);
+        self.holdings.get_or_insert_with(id, Default::default).slot = Some(slot);
         let owner = self.slots.insert(slot, id);
         owner.map_or(Ok(()), |owner| Err(format!("{id} took slot {} from under {owner}", slot.0)))
     }
 
     fn launch(&mut self, capabilities: &Capabilities, piece: &Piece) -> Verdict {
         let (id, size) = (piece.id, capabilities.page_size);
-        let holding = self.holdings.entry(id).or_default();
+        let holding = self.holdings.get_or_insert_with(id, Default::default);
         ensure!(!std::mem::replace(&mut holding.in_flight, true), "{id} is in two steps at once");
         ensure!(holding.slot == Some(piece.slot), "{id} runs in a slot that is not its own");
         let used = piece.pages.get(..piece.positions.end.pages(size).get());
         let used = used.ok_or_else(|| format!("{id} has rows with no page"))?;
         let known = holding.pages.len().min(used.len());
         let from = if self.is_thorough { 0 } else { known.saturating_sub(1) };
-        ensure!(used[from..known] == holding.pages[from..known], "{id}'s pages changed under it");
+        let is_kept = (from..known).all(|at| used[at] == holding.pages[at]);
+        ensure!(is_kept, "{id}'s pages changed under it");
 
         // Visit the pages that are new to the request, and those that this step writes.
         let first_written = piece.positions.start.full_pages(size);
-        for (at, &PageId(number)) in used.iter().enumerate().skip(known.min(first_written)) {
+        let first = known.min(first_written);
+        for (at, &PageId(number)) in (first..).zip(&used[first..]) {
             ensure!(number < capabilities.pages.0, "{id} uses page {number}, past the pool");
             let page = entry(&mut self.pages, PageId(number));
             if at >= known {
@@ -84,7 +86,7 @@ impl MemoryConserved {
         let size = capabilities.page_size;
         let fills = has_written && step.layers.end == capabilities.layers();
         for piece in &step.pieces {
-            let Some(holding) = self.holdings.get_mut(&piece.id) else { continue };
+            let Some(holding) = self.holdings.get_mut(piece.id) else { continue };
             holding.in_flight = false;
             let end =
                 certain_end(piece) + if has_written { accepted(view, piece) } else { Tokens::ZERO };
@@ -103,14 +105,14 @@ impl MemoryConserved {
     }
 
     fn free_slot(&mut self, id: RequestId) -> Verdict {
-        let Some(holding) = self.holdings.get_mut(&id) else { return Ok(()) };
+        let Some(holding) = self.holdings.get_mut(id) else { return Ok(()) };
         holding.slot.take().and_then(|slot| self.slots.remove(&slot));
         ensure!(!holding.in_flight, "{id} lost its slot before its step's fence");
         Ok(())
     }
 
     fn free_all(&mut self, id: RequestId) {
-        let Holding { slot, pages, .. } = self.holdings.remove(&id).unwrap_or_default();
+        let Holding { slot, pages, .. } = self.holdings.remove(id).unwrap_or_default();
         slot.and_then(|slot| self.slots.remove(&slot));
         pages.iter().for_each(|page| self.pages[page.0 as usize].users -= 1);
     }
@@ -164,7 +166,7 @@ impl Judge for MemoryConserved {
                 self.free_all(job.id);
                 verdict?;
             }
-            Event::Ended { job, .. } => match self.holdings.get_mut(&job.id) {
+            Event::Ended { job, .. } => match self.holdings.get_mut(job.id) {
                 Some(holding) if holding.in_flight => holding.has_ended = true,
                 _ => self.free_all(job.id),
             },
@@ -175,7 +177,7 @@ impl Judge for MemoryConserved {
     }
 
     fn drained(&self) -> Verdict {
-        let Some(id) = self.holdings.keys().min() else { return Ok(()) };
+        let Some(id) = self.holdings.ids().min() else { return Ok(()) };
         Err(format!("{id}'s slot and pages never came back"))
     }
 }

@@ -42,6 +42,7 @@ macro_rules! ensure {
     ($holds:expr, $($message:tt)+) => {
         let holds: bool = $holds;
         if !holds {
+            std::hint::cold_path();
             return Err(format!($($message)+));
         }
     };
@@ -50,8 +51,9 @@ use ensure;
 
 /// How many of `piece`'s guesses the fence that has just passed accepted. A request that ended
 /// while its step ran accepts none.
+#[inline]
 fn accepted(view: &View, piece: &Piece) -> Tokens {
-    let job = view.job(piece.id).filter(|_| !piece.guesses.is_empty());
+    let job = if piece.guesses.is_empty() { None } else { view.job(piece.id) };
     job.map_or(Tokens::ZERO, |job| job.run - Tokens(1))
 }
 

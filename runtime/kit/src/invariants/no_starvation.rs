@@ -8,15 +8,14 @@
 use std::collections::BTreeSet;
 
 use itertools::Itertools;
-use laneway_core::{Event, RequestId, Step, View};
-use rustc_hash::FxHashMap;
+use laneway_core::{Event, IdMap, RequestId, Step, View};
 
 use super::{Judge, Verdict, accepted, certain_end, ensure};
 
 #[derive(Default)]
 pub(super) struct NoStarvation {
     patience: u32,
-    standings: FxHashMap<RequestId, Standing>,
+    standings: IdMap<Standing>,
     queued: BTreeSet<RequestId>,
     running: BTreeSet<RequestId>,
     /// Of the reads that the next step starts, the one that arrived last.
@@ -47,8 +46,9 @@ impl NoStarvation {
         Self { patience: patience.max(1), ..Self::default() }
     }
 
+    #[inline]
     fn standing(&mut self, id: RequestId) -> &mut Standing {
-        self.standings.entry(id).or_default()
+        self.standings.get_or_insert_with(id, Default::default)
     }
 
     /// Counts that the request `id` was passed over by the request `by`, unless it couldn't have
@@ -75,7 +75,7 @@ impl NoStarvation {
     fn fence(&mut self, view: &View, step: &Step) {
         let encoding = step.encoding.as_ref().zip(view.capabilities().encoder.as_ref());
         for piece in &step.pieces {
-            let Some(standing) = self.standings.get_mut(&piece.id) else { continue };
+            let Some(standing) = self.standings.get_mut(piece.id) else { continue };
             standing.in_flight = false;
             if let Some((encoding, encoder)) = encoding {
                 let parts = standing.whole_parts + u64::from(encoding.parts.end);
@@ -108,7 +108,7 @@ impl Judge for NoStarvation {
                 let is_stalled = |id| self.standings.get(id).is_some_and(|it| it.is_stalled);
                 let is_deferred = |id| view.job(id).is_some_and(|it| view.deferral(it).is_some());
                 let earliest =
-                    self.queued.range(..job.id).find(|id| !is_stalled(id) && !is_deferred(**id));
+                    self.queued.range(..job.id).find(|id| !is_stalled(**id) && !is_deferred(**id));
                 earliest.copied().map_or(Ok(()), |id| self.pass_over(id, job.id))?;
             }
             Event::Started(job) => {
@@ -126,7 +126,7 @@ impl Judge for NoStarvation {
                 standing.passed_over = 0;
             }
             Event::Ended { job, .. } => {
-                self.standings.remove(&job.id);
+                self.standings.remove(job.id);
                 self.queued.remove(&job.id);
                 self.running.remove(&job.id);
             }

@@ -3,28 +3,27 @@
 
 use std::vec;
 
-use laneway_core::{Ending, Event, Finish, Piece, RequestId, Token, TokenId, View};
+use laneway_core::{Ending, Event, Finish, IdMap, Piece, Token, TokenId, View};
 use laneway_sim::Sim;
-use rustc_hash::FxHashMap;
 
 use super::{Judge, Verdict, accepted, ensure};
 
 pub(super) struct SameAnswer {
     sim: Sim,
     /// The tokens that each request should still get, computed lazily.
-    owed: FxHashMap<RequestId, Box<dyn Iterator<Item = TokenId> + Send>>,
+    owed: IdMap<Box<dyn Iterator<Item = TokenId> + Send>>,
     /// The scores that each request's prompt should still get.
-    owed_scores: FxHashMap<RequestId, vec::IntoIter<Token>>,
+    owed_scores: IdMap<vec::IntoIter<Token>>,
 }
 
 impl SameAnswer {
     pub(super) fn new(sim: Sim) -> Self {
-        Self { sim, owed: FxHashMap::default(), owed_scores: FxHashMap::default() }
+        Self { sim, owed: IdMap::default(), owed_scores: IdMap::default() }
     }
 
     /// Checks the scores that a step gave `piece`, and that the last came before the first token.
     fn compare_scores(&mut self, piece: &Piece, given: &[Token]) -> Verdict {
-        let Some(owed) = self.owed_scores.get_mut(&piece.id) else { return Ok(()) };
+        let Some(owed) = self.owed_scores.get_mut(piece.id) else { return Ok(()) };
         let id = piece.id;
         for (given, row) in given.iter().zip(piece.scored.start.0..) {
             let right = owed.next();
@@ -39,7 +38,7 @@ impl SameAnswer {
 
     /// Checks the tokens that `piece`'s request keeps, of those that were `drawn` for it.
     fn compare(&mut self, view: &View, piece: &Piece, drawn: &[Token]) -> Verdict {
-        let Some(owed) = self.owed.get_mut(&piece.id) else { return Ok(()) };
+        let Some(owed) = self.owed.get_mut(piece.id) else { return Ok(()) };
         let run = drawn.iter().take(1 + accepted(view, piece).get());
         for (token, nth) in run.zip(piece.answer.len()..) {
             let (id, given) = (piece.id, token.id);
@@ -55,10 +54,10 @@ impl Judge for SameAnswer {
         match *event {
             Event::Started(job) => {
                 let answer = || Box::new(self.sim.tokens(job.request.clone())) as _;
-                self.owed.entry(job.id).or_insert_with(answer);
+                self.owed.get_or_insert_with(job.id, answer);
                 if job.request.scoring.is_some() {
                     let scores = || self.sim.scores(&job.request).into_iter();
-                    self.owed_scores.entry(job.id).or_insert_with(scores);
+                    self.owed_scores.get_or_insert_with(job.id, scores);
                 }
             }
             Event::Stepped { step, mut tokens, mut scores, .. } => {
@@ -72,11 +71,11 @@ impl Judge for SameAnswer {
                 }
             }
             Event::Ended { job, ending, .. } => {
-                self.owed_scores.remove(&job.id);
+                self.owed_scores.remove(job.id);
                 // Only an answer that ended by length must be complete, since a caller may stop one
                 // anywhere.
                 let is_whole = *ending == Ending::Finished(Finish::Length);
-                let owed = self.owed.remove(&job.id).filter(|_| is_whole);
+                let owed = self.owed.remove(job.id).filter(|_| is_whole);
                 let short = owed.map_or(0, Iterator::count);
                 ensure!(short == 0, "{} finished {short} tokens short", job.id);
             }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Context, IdleReason, add_piece, empty_step, keep_pace};
+use super::{Context, IdleReason, add_piece_with, empty_step, keep_pace};
 use crate::{Draft, Job, Lane, Limit, Purpose, Rows, Step, View};
 
 /// The next decode step, without guesses, and the policy's limit on it.
@@ -10,7 +10,11 @@ pub(crate) fn plan(cx: Context<'_>) -> Result<(Step, Limit), IdleReason> {
     let (view, layers) = (cx.view, cx.view.capabilities.layers());
     let mut ready = Draft::new(Lane::Decode, layers);
     ready.jobs.reserve(view.streams().len());
-    view.streams().filter(|job| cx.is_ready(job)).for_each(|job| ready.add(job));
+    for job in view.streams() {
+        if cx.is_ready(job) {
+            ready.add(job);
+        }
+    }
 
     let answer = cx.policy.limit(view, &ready);
     let advised = answer.as_ref().map_or(Limit::default(), |answer| answer.advice);
@@ -32,7 +36,14 @@ pub(crate) fn plan(cx: Context<'_>) -> Result<(Step, Limit), IdleReason> {
     step.pieces.reserve(draft.jobs.len());
     step.ids.reserve(draft.jobs.len());
     for job in &draft.jobs {
-        add_piece(view, &mut step, job, job.unwritten(), Rows::ZERO);
+        add_piece_with(
+            view,
+            &mut step,
+            job,
+            job.unwritten(),
+            Rows::ZERO,
+            cx.decode_lane.handles(job),
+        );
     }
     Ok((step, advised))
 }

@@ -4,10 +4,13 @@
 //! time and pages that are left once every stream in the step has its own row. A guess may take
 //! a cached page, as any row may, but never causes a preemption.
 
-use std::cell::Cell;
-use std::collections::BTreeMap;
+use std::cell::{Cell, RefCell};
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
 
-use crate::{Capabilities, Job, Lane, Limit, Piece, RequestId, Step, TokenId, Tokens, View};
+use crate::{
+    Capabilities, Job, Lane, Limit, PageId, Piece, Request, RequestId, Step, TokenId, Tokens, View,
+};
 
 #[derive(Default)]
 pub(crate) struct DecodeLane {
@@ -18,6 +21,21 @@ pub(crate) struct DecodeLane {
     /// The emptied list of pieces of the last decode step. Allocating a large list for every step
     /// would cost page faults.
     spare_pieces: Cell<Vec<Piece>>,
+    /// What the last decode step's pieces shared with their requests, kept from its fence to the end
+    /// of the next decision. Handing that on to the next step saves four atomic operations a token.
+    spare_handles: RefCell<VecDeque<(RequestId, Handles)>>,
+}
+
+/// A piece's shares of its request and of its list of pages.
+pub(crate) struct Handles {
+    pub(crate) request: Arc<Request>,
+    pub(crate) pages: Arc<Vec<PageId>>,
+}
+
+impl Handles {
+    pub(crate) fn of(job: &Job) -> Self {
+        Self { request: job.request.clone(), pages: job.sequence.pages().clone() }
+    }
 }
 
 impl DecodeLane {
@@ -38,9 +56,33 @@ impl DecodeLane {
         self.spare_pieces.take()
     }
 
+    /// Handles for the next piece of `job`: those of its last piece, if they are kept and current.
+    /// They are found only if streams are asked for in order of arrival, as they usually are.
+    #[inline]
+    pub(crate) fn handles(&self, job: &Job) -> Handles {
+        let mut spares = self.spare_handles.borrow_mut();
+        while let Some((id, handles)) = spares.pop_front_if(|(id, _)| *id <= job.id) {
+            if id == job.id && Arc::ptr_eq(&handles.pages, job.sequence.pages()) {
+                return handles;
+            }
+        }
+        Handles::of(job)
+    }
+
+    /// Keeps what the next decode step can reuse of a finished one's `pieces`.
     pub(crate) fn recycle(&mut self, mut pieces: Vec<Piece>) {
-        pieces.clear();
+        for Piece { id, request, pages, guesses, .. } in pieces.drain(..) {
+            // The pages of wrong guesses are about to be freed, which would copy a shared list.
+            if guesses.is_empty() {
+                self.spare_handles.get_mut().push_back((id, Handles { request, pages }));
+            }
+        }
         self.spare_pieces.set(pieces);
+    }
+
+    /// Drops the handles that no step has taken, so that an ended request's prompt is freed.
+    pub(crate) fn drop_spare_handles(&mut self) {
+        self.spare_handles.get_mut().clear();
     }
 
     /// Replaces `job`'s guesses with the start of `tokens`. It stops at `max_guesses`, or before a

@@ -12,7 +12,7 @@ mod tile_encoder;
 mod wait_queue;
 
 pub(super) use chunk::{Chunk, end_between_pictures};
-pub(super) use decode_lane::DecodeLane;
+pub(super) use decode_lane::{DecodeLane, Handles};
 pub(super) use idle_watch::{IdleReason, IdleWatch};
 pub(super) use read_lane::ReadLane;
 pub(super) use rings::Rings;

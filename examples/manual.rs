@@ -22,6 +22,9 @@ struct LayerSplit;
 #[doc = include_str!("../docs/experts.md")]
 struct Experts;
 
+#[doc = include_str!("../docs/explaining.md")]
+struct Explaining;
+
 #[doc = include_str!("../docs/models.md")]
 struct Models;
 

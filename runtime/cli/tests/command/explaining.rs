@@ -105,3 +105,16 @@ fn a_real_run_explains_its_worst_request() {
     assert!((told - longest).abs() < 1e-6 && story["request"]["simulated"] == false, "{run}");
     assert_eq!(read(&tiny, "real.jsonl").lines().count(), 4);
 }
+
+#[test]
+fn the_story_in_the_manual_is_what_its_command_tells() {
+    let page = concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs/explaining.md");
+    let page = fs::read_to_string(page).unwrap();
+    let fence = |kind| page.split("```").find_map(|part| part.strip_prefix(kind)).unwrap();
+    let tiny = Tiny::new();
+    tiny.write("small.toml", fence("toml\n"));
+    // A trace's format is told by its content.
+    tiny.write("trace.csv", fence("jsonl\n"));
+    let text = printed(&tiny, "simulate --profile small.toml --explain worst");
+    assert!(text.contains(fence("text\n")), "{text}");
+}

@@ -168,7 +168,7 @@ fn phrases(cause: Cause) -> (&'static str, &'static str) {
 /// Names a request, with what a policy is most likely to tell it apart by.
 fn described(id: u64, prompt_tokens: u32, tenant: Option<&str>, priority: i32) -> String {
     let mut traits = vec![counted(prompt_tokens as usize, "token")];
-    traits.extend(tenant.map(|it| format!("tenant {}", printable(&clipped(it, LONGEST_NAME)))));
+    traits.extend(tenant.map(|it| format!("tenant \"{}\"", printable(&clipped(it, LONGEST_NAME)))));
     traits.extend((priority != 0).then(|| format!("priority {priority}")));
     format!("request {id} ({})", traits.join(", "))
 }

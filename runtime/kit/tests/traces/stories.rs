@@ -136,8 +136,8 @@ fn a_stream_beside_a_read_is_in_a_step_all_along() {
         &[row(0.0, 10, 50), row(12.5, 1000, 1)],
         0,
     );
-    let causes = story.worst_gaps[0].parts.iter().map(|part| (part.cause, part.behind_count));
-    assert_eq!(causes.last(), Some((Cause::DecodingBeside, 1)), "{story}");
+    let mut causes = story.worst_gaps[0].parts.iter().map(|part| (part.cause, part.behind_count));
+    assert_eq!(causes.next_back(), Some((Cause::DecodingBeside, 1)), "{story}");
     assert_eq!(story.request.awaiting_decode, 0.0);
 }
 

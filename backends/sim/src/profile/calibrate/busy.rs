@@ -23,7 +23,7 @@ const CONTEXTS: [u32; 4] = [48, 384, 1536, 8192];
 const STEPS_ALONE: usize = 6;
 
 /// The most prompts that are read at each number of streams, apart from the streams' own.
-const READS: u32 = 6;
+const READS: u32 = 8;
 
 const FEWEST_ROWS: u32 = 16;
 
@@ -68,7 +68,7 @@ impl<'a> Load<'a> {
         let fitting = self.requests.capabilities().pool().0 / 2 / context;
         // One slot is left for the reads.
         let most = (slots - 1).max(1).min(affordable).min(fitting.max(1));
-        let next = |&count: &u32| (count < most).then(|| (count * 3).div_ceil(2).min(most));
+        let next = |&count: &u32| (count < most).then(|| (count * 4).div_ceil(3).min(most));
         for count in iter::successors((most > 0).then_some(1), next) {
             for _ in self.streams.len()..count as usize {
                 let length = self.draw(context / 2..context * 3 / 2);
@@ -82,7 +82,7 @@ impl<'a> Load<'a> {
                 let fresh = self.draw_positions();
                 spent += self.time_to_read(fresh.clone());
                 drop(self.read(fresh, 1).await?);
-                if spent > self.longest / 8 {
+                if spent > self.longest / 12 {
                     break;
                 }
             }
@@ -90,11 +90,11 @@ impl<'a> Load<'a> {
         Ok(())
     }
 
-    /// Draws the positions of a read that is quick enough. Half of the reads come after a cached
-    /// prefix, so that much of their time goes to attention.
+    /// Draws the positions of a read that is quick enough. A quarter of the reads come after a
+    /// cached prefix, so that much of their time goes to attention.
     fn draw_positions(&mut self) -> Range<u32> {
         let tallest = self.requests.capabilities().largest_chunk().0.saturating_mul(3) / 2;
-        let is_deep = self.deepest > 0 && self.draw(0..2) == 0;
+        let is_deep = self.deepest > 0 && self.draw(0..4) == 0;
         // The common text was read to powers of two, which is where a hybrid model has snapshots.
         let start =
             if is_deep { 1 << self.deepest.ilog2().saturating_sub(self.draw(0..4)) } else { 0 };
@@ -104,18 +104,19 @@ impl<'a> Load<'a> {
         let heights = iter::successors(Some(tallest), |rows| Some(rows * 3 / 4));
         let most = heights.take_while(|&rows| rows > FEWEST_ROWS).find(is_quick);
         let octaves = (f64::from(most.unwrap_or(FEWEST_ROWS)) / f64::from(FEWEST_ROWS)).log2();
-        // The root favours tall reads, in which a loaded device spends most of its time.
-        let share = (f64::from(self.draw(0..1024)) / 1023.0).sqrt();
+        // The power favours tall reads, in which a loaded device spends most of its time.
+        let share = (f64::from(self.draw(0..1024)) / 1023.0).powf(0.6);
         start..start + (f64::from(FEWEST_ROWS) * (octaves * share).exp2()) as u32
     }
 
     /// Reads a prompt in a way that is drawn at random, and takes the streams' tokens meanwhile.
     async fn read(&mut self, fresh: Range<u32>, answer: u32) -> Result<Decode, Error> {
         let (whole, layers) = (Cut::rows(Rows::MAX), self.requests.capabilities().layers());
-        let (cut, share) = match self.draw(0..10) {
+        let (cut, share) = match self.draw(0..11) {
             0..5 => (whole, Share::Beside),
             5 => (whole.layers(1 + self.draw(0..layers.div_ceil(3))), Share::Beside),
             6 => (Cut::by_layers(), Share::Beside),
+            7 => (whole, Share::Blocking),
             _ => (Cut::rows(Rows((fresh.len() as u32).div_ceil(self.draw(1..5)))), Share::Mixed),
         };
         self.requests.cut(cut, share);

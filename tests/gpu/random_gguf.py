@@ -331,13 +331,14 @@ def main() -> None:
     parser.add_argument("file", type=Path)
     parser.add_argument("--type", choices=FALLBACKS, default="Q4_K")
     parser.add_argument("--mmproj", type=Path, help="also write the vision encoder, to this file")
+    parser.add_argument("--shards", type=int, default=1, help="files, which are written at once")
     sizes = ("layers", "experts", "vocabulary")
     for size in sizes:
         parser.add_argument(f"--{size}", type=int, help="default: as in the real model")
     options = parser.parse_args()
     changes = {size: getattr(options, size) for size in sizes if getattr(options, size)}
     shape = replace(SHAPES[options.shape], **changes)
-    Model(shape, options.type).write(options.file)
+    Model(shape, options.type).write(options.file, options.shards)
     if options.mmproj:
         write_projector(options.mmproj, shape.width)
 

@@ -1,14 +1,34 @@
 //! Profile files load whatever their encoding and line endings, and a wrong one is refused with a
 //! message that names the cause.
 
-use laneway_core::{Request, Tokens};
-use laneway_sim::Profile;
+use laneway_core::{Lane, Request, Tokens, Work};
+use laneway_engine::Backend;
+use laneway_sim::{Profile, Sim};
+
+use crate::rig::{Beside, request, run};
 
 #[test]
 fn every_built_in_profile_reads_back_from_its_own_text() {
     for name in Profile::names() {
         let profile = Profile::load(name).unwrap();
         assert_eq!(Profile::parse(&profile.to_string()).unwrap(), profile);
+    }
+}
+
+#[test]
+fn built_in_profiles_jitter_and_mislead_the_scheduler() {
+    let work = Work::through(8).with(Tokens(0)..Tokens(100), true);
+    // These two are fits to published means, which say nothing of either.
+    for name in Profile::names().filter(|it| !["streamed-experts", "two-cards"].contains(it)) {
+        let profile = Profile::load(name).unwrap();
+        let sim = |seed| Sim::from_profile(&profile).seeded(seed);
+        let end = |seed| run(&sim(seed), Beside(u32::MAX), &[(0, request(9, 3))]).steps[2].1;
+        assert_ne!(end(1), end(2), "{name}");
+        assert_ne!(
+            sim(0).costs().predict(&work),
+            profile.compute_time(Lane::Read, &work),
+            "{name}"
+        );
     }
 }
 
@@ -63,6 +83,26 @@ fn a_wrong_profile_names_the_cause() {
         ("seconds.row = 1\ndevice.lookups = [[32, 8]]", "a layer in device.lookups is 32"),
         ("seconds.row = 1\ndevice.lookups = [[31, 0]]", "a size in device.lookups is 0"),
         ("seconds.row = 1\nbeside.read = 0.5", "beside.read is 0.5"),
+        ("seconds.row = 1\n[estimate]", "[estimate] must give a step at least a nanosecond"),
+        ("seconds.row = 1\ndecode_seconds.layer = -1", "decode_seconds.layer is -1"),
+        ("seconds.row = 1\njitter.alone = 5", "jitter.alone is 5"),
+        ("seconds.row = 1\nbytes_per_second.decode_link = 0", "decode_link is 0"),
+        (
+            "seconds.row = 1\nsharing = {rows = [], streams = [1], read = [], decode = []}",
+            "sharing.rows",
+        ),
+        (
+            "seconds.row = 1\nsharing = {rows = [1], streams = [2, 2], read = [], decode = []}",
+            "sharing.streams",
+        ),
+        (
+            "seconds.row = 1\nsharing = {rows = [1], streams = [1], read = [[1]], decode = []}",
+            "2 lines",
+        ),
+        (
+            "seconds.row = 1\nsharing = {rows = [1], streams = [1], read = [[1], [0]], decode = []}",
+            "sharing.read is 0",
+        ),
     ];
     for (text, cause) in cases {
         let error = Profile::parse(&format!("version = 1\n{text}")).unwrap_err().to_string();

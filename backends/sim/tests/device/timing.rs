@@ -1,6 +1,7 @@
 //! Simulated steps and uploads take the times that the profile's figures imply.
 
-use laneway_core::{Lane, Picture, Request, Rows, Tokens};
+use laneway_core::{Lane, Picture, Request, Rows, Tokens, Work};
+use laneway_engine::Backend;
 use laneway_sim::{Bug, Profile, Sim};
 
 use crate::rig::{Beside, ByLayers, Run, request, run};
@@ -25,6 +26,56 @@ fn the_lanes_slow_each_other_only_while_they_share() {
     let run = run(&sim, Beside(1), &[(0, request(2, 9)), (35, request(6, 1))]);
     assert_eq!(times(&run, Lane::Read), [20, 90]);
     assert_eq!(times(&run, Lane::Decode), [10, 10, 30, 30, 30, 10, 10, 10]);
+}
+
+const SHARING: &str = "device.layers = [1]\nseconds.row = 0.01\n[sharing]\nrows = [8, 64]\n\
+    streams = [1, 4]\nread = [[2, 8], [1, 1], [1, 1]]\ndecode = [[2, 2], [4, 4], [1, 1]]";
+
+#[test]
+fn a_grid_slows_both_steps_for_as_long_as_they_overlap() {
+    let run = run(&sim(SHARING), Beside(1), &[(0, request(2, 9)), (35, request(2, 1))]);
+    assert_eq!(times(&run, Lane::Read), [20, 40]);
+    // The read runs from 35 to 75 ms. The second and the fourth decode step each do half of their
+    // work beside it.
+    assert_eq!(times(&run, Lane::Decode), [10, 15, 20, 15, 10, 10, 10, 10]);
+}
+
+#[test]
+fn how_much_the_lanes_slow_each_other_depends_on_both_sizes() {
+    let last_read = |streams, prompt| {
+        let streams = (0..streams).map(|index| (0, request(1 + index, 99)));
+        let calls = Vec::from_iter(streams.chain([(500, request(prompt, 1))]));
+        let run = run(&sim(SHARING), Beside(1), &calls);
+        (
+            times(&run, Lane::Read).pop().unwrap(),
+            times(&run, Lane::Decode).into_iter().max().unwrap(),
+        )
+    };
+    // Two streams are halfway between the columns, so the read takes four times as long.
+    assert_eq!([1, 2, 4].map(|streams| last_read(streams, 8)), [(160, 20), (320, 40), (640, 80)]);
+    assert_eq!(last_read(1, 9), (90, 40));
+}
+
+#[test]
+fn steps_jitter_by_the_seed_around_their_mean_time() {
+    let steps = |seed| {
+        let sim = sim("device.layers = [1]\nseconds.step = 1\njitter.alone = 0.1").seeded(seed);
+        times(&run(&sim, Beside(1), &[(0, request(1, 2001))]), Lane::Decode)
+    };
+    assert_eq!(steps(1), steps(1));
+    assert_ne!(steps(1), steps(2));
+    let mean = steps(1).iter().sum::<u128>() / 2000;
+    let deviation =
+        (steps(1).iter().map(|it| it.abs_diff(mean).pow(2)).sum::<u128>() / 2000).isqrt();
+    assert!(mean.abs_diff(1000) < 8 && deviation.abs_diff(100) < 8, "{mean} and {deviation}");
+}
+
+#[test]
+fn the_scheduler_is_told_the_estimate_and_each_lane_takes_its_own_time() {
+    let tables = "seconds.step = 0.1\ndecode_seconds.step = 0.02\nestimate.step = 7";
+    assert_eq!(sim(tables).costs().predict(&Work::through(1)).as_secs(), 7);
+    let run = run(&sim(tables), Beside(32), &[(0, request(1, 2))]);
+    assert_eq!([Lane::Read, Lane::Decode].map(|lane| times(&run, lane)), [[100], [20]]);
 }
 
 #[test]

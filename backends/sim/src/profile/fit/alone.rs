@@ -2,15 +2,11 @@
 
 use laneway_core::{Capabilities, CostModel, Lane, Lanes, Supply, Work};
 
-use super::seconds::{self, Sample};
+use super::seconds::{self, DECLARED, Sample};
 use super::{rounded, shapes, weight};
 use crate::profile::costs::Seconds;
 use crate::profile::file::File;
 use crate::timing::Timing;
-
-/// How much a step that the declared costs predict counts, against one that was measured. Such
-/// steps only fill in the shapes that never ran.
-const DECLARED: f64 = 1e-3;
 
 /// A read was limited by the link if each of its uploads took at most the first of these times the
 /// least that any did, and by computing if more than the second.

@@ -19,6 +19,13 @@ const USUAL_ERROR: f64 = 0.1;
 /// The count up to which a curve's last ramp rises. No step is that large.
 const FAR: u32 = 1 << 24;
 
+/// The weight of a sample that only the declared costs predict, against 1 for a measured step. Such
+/// samples fill in the shapes that never ran.
+pub(super) const DECLARED: f64 = 1e-4;
+
+/// A ramp that is steeper than the least by less than this share adds nothing to a curve.
+const NEGLIGIBLE: f64 = 0.005;
+
 /// A step's work and time, and how much it counts.
 #[derive(Clone, Copy)]
 pub(super) struct Sample {
@@ -121,9 +128,11 @@ pub(super) fn fit(lane: Lane, samples: &[Sample]) -> (Seconds, f64) {
 fn terms(lane: Lane, samples: &[Sample]) -> Vec<Term> {
     let mut terms = vec![Term::Layer, Term::Upload];
     // A curve has knots only up to half of the largest count, so that its last ramp has samples
-    // enough to be extended from.
+    // enough to be extended from. Declared costs are trusted for how time bends with the rows, which
+    // follows from the model's shape, and for nothing else.
     let mut add = |axis: Axis, first: u32, next: fn(u32) -> u32| {
-        let most = samples.iter().map(|it| axis.of(&it.work)).max().unwrap_or(0).min(FAR) / 2;
+        let counted = samples.iter().filter(|it| axis == Axis::Rows || it.weight > DECLARED);
+        let most = counted.map(|it| axis.of(&it.work)).max().unwrap_or(0).min(FAR) / 2;
         let knots = iter::successors(Some(first), |&knot| Some(next(knot)));
         let mut from = 0;
         for to in knots.take_while(|&knot| knot <= most).chain([FAR]) {
@@ -154,7 +163,9 @@ fn curve(axis: Axis, fitted: &[(Term, f64)]) -> (f64, Curve) {
     });
     let least = ramps.clone().map(|(.., slope)| slope).reduce(f64::min).unwrap_or(0.0);
     let points = ramps.scan(0.0, |height, (from, to, slope)| {
-        *height += (slope - least) * f64::from(to - from);
+        if slope > least * (1.0 + NEGLIGIBLE) {
+            *height += (slope - least) * f64::from(to - from);
+        }
         Some((to, rounded(*height)))
     });
     // The points at which the curve has stopped rising say nothing.

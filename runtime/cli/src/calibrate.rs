@@ -26,7 +26,7 @@ pub struct Args {
     output: Option<PathBuf>,
     /// Run no model, and fit the profile to the steps in a recording that `serve --record` made
     #[arg(long, value_name = "FILE", alias = "trace")]
-    #[arg(conflicts_with_all = ["longest_read", "random_weights", "ModelArgs", "ExpertArgs"])]
+    #[arg(conflicts_with = "longest_read", conflicts_with_all = model_flags())]
     recording: Option<PathBuf>,
     /// Keep doubling the test prompts' length until one takes this long to read. The whole
     /// calibration takes about ten times as long
@@ -34,6 +34,12 @@ pub struct Args {
     longest_read: f64,
     #[command(flatten)]
     backend: BackendArgs,
+}
+
+/// The flags that choose a model and a device, which a fit to a recording would ignore.
+fn model_flags() -> Vec<clap::Id> {
+    let command = <BackendArgs as clap::Args>::augment_args(clap::Command::new(""));
+    command.get_arguments().map(|flag| flag.get_id().clone()).collect()
 }
 
 pub fn run(args: Args) -> Result<()> {

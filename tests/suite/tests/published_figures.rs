@@ -95,9 +95,9 @@ fn four_fitted_numbers_give_the_times_of_a_picture_beside_streams() {
     assert_near("each stream meanwhile", rate, 35.4, 0.06);
 }
 
-/// Simulated steps don't jitter, so the longest pause is just one decode step beside the read,
+/// This profile has no jitter, so the longest pause is just one decode step beside the read,
 /// which is shorter than the published pauses. This test checks the size of that known error, which
-/// `docs/simulating.md` reports.
+/// `docs/accuracy.md` reports.
 #[test]
 fn the_longest_pause_beside_a_picture_is_half_the_shortest_that_was_published() {
     let pause = picture_beside_streams("strata").0.pause.max;

@@ -49,6 +49,33 @@ fn after_a_drain_it_replays_with_its_shared_prefixes_and_without_its_text() {
 }
 
 #[test]
+fn a_profile_is_fitted_to_it_with_no_model() {
+    let tiny = Tiny::new();
+    let server = after_two_requests(&tiny);
+    server.signal(Signal::TERM);
+    assert_eq!(server.ends().0, Some(0));
+    tiny.write("plain.jsonl", r#"{"timestamp": 0, "input_length": 1, "output_length": 1}"#);
+    let laneway = |words: &str| {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_laneway"));
+        let output = command.args(words.split(' ')).current_dir(tiny.path()).output().unwrap();
+        (output.status.success(), String::from_utf8(output.stderr).unwrap())
+    };
+    assert_eq!(laneway("calibrate --recording traffic.jsonl -o live.toml"), (true, String::new()));
+    let profile = fs::read_to_string(tiny.file("live.toml")).unwrap();
+    assert!(profile.contains("steps of the recording traffic.jsonl"), "{profile}");
+    assert!(profile.contains("lanes = \"shared\""), "{profile}");
+    assert!(laneway("simulate --trace traffic.jsonl --profile live.toml").0);
+    for (flags, cause) in [
+        ("traffic.jsonl -o traffic.jsonl", "would be overwritten"),
+        ("traffic.jsonl --slots 2", "cannot be used with"),
+        ("plain.jsonl", "plain.jsonl describes no machine"),
+    ] {
+        let (succeeded, errors) = laneway(&format!("calibrate --recording {flags}"));
+        assert!(!succeeded && errors.contains(cause), "{errors}");
+    }
+}
+
+#[test]
 fn after_a_kill_it_has_the_requests_that_had_ended() {
     let tiny = Tiny::new();
     let server = after_two_requests(&tiny);

@@ -9,6 +9,7 @@ mod recordings;
 mod replays;
 mod requests;
 mod spellings;
+mod steps;
 mod stories;
 mod targets;
 mod ticks;

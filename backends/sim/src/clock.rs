@@ -17,17 +17,14 @@ pub struct VirtualClock(Arc<Shared>);
 
 #[derive(Debug, Default)]
 struct Shared {
-    /// The time. It changes only while `state` is locked, and is read often, without the lock.
+    /// The time. It changes only while `timers` is locked, and is read often, without the lock.
     now: AtomicU64,
-    state: Mutex<State>,
-}
-
-#[derive(Debug, Default)]
-struct State {
     /// The pending timers, by time and then by serial number, so that timers of the same time fire
     /// in the order that they were made.
-    timers: BTreeMap<(Time, u64), Waker>,
-    made: u64,
+    timers: Mutex<BTreeMap<(Time, u64), Waker>>,
+    /// The serial number of the latest timer to be made, and of the latest to fire.
+    made: AtomicU64,
+    fired: AtomicU64,
 }
 
 /// The error of a simulation in which every future is waiting and no timer is set.
@@ -53,10 +50,11 @@ impl VirtualClock {
 
     /// Advances the time to the earliest pending timer, and fires that timer.
     pub fn jump(&self) -> Result<(), Deadlock> {
-        let mut state = self.0.state.lock();
-        let ((time, _), waker) = state.timers.pop_first().ok_or(Deadlock(self.now()))?;
+        let mut timers = self.0.timers.lock();
+        let ((time, serial), waker) = timers.pop_first().ok_or(Deadlock(self.now()))?;
         self.0.now.store(self.now().max(time).0, Ordering::Release);
-        drop(state);
+        self.0.fired.store(serial, Ordering::Relaxed);
+        drop(timers);
         waker.wake();
         Ok(())
     }
@@ -68,9 +66,8 @@ impl Clock for VirtualClock {
     }
 
     fn sleep_until(&self, time: Time) -> BoxFuture<'static, ()> {
-        let mut state = self.0.state.lock();
-        state.made += 1;
-        Box::pin(Sleep { clock: self.clone(), key: (time, state.made), waker: None })
+        let serial = self.0.made.fetch_add(1, Ordering::Relaxed) + 1;
+        Box::pin(Sleep { clock: self.clone(), key: (time, serial), waker: None })
     }
 }
 
@@ -88,7 +85,7 @@ impl Future for Sleep {
         let Self { clock, key, waker } = &mut *self;
         let is_due = || key.0 <= clock.now();
         if !is_due() && !waker.as_ref().is_some_and(|waker| waker.will_wake(cx.waker())) {
-            clock.0.state.lock().timers.insert(*key, waker.insert(cx.waker().clone()).clone());
+            clock.0.timers.lock().insert(*key, waker.insert(cx.waker().clone()).clone());
         }
         if is_due() { Poll::Ready(()) } else { Poll::Pending }
     }
@@ -96,7 +93,9 @@ impl Future for Sleep {
 
 impl Drop for Sleep {
     fn drop(&mut self) {
-        let _waker = self.clock.0.state.lock().timers.remove(&self.key);
+        if self.clock.0.fired.load(Ordering::Relaxed) != self.key.1 {
+            let _waker = self.clock.0.timers.lock().remove(&self.key);
+        }
     }
 }
 

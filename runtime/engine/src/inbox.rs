@@ -7,7 +7,6 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::task::{Poll, Waker};
 
-use futures::task::AtomicWaker;
 use laneway_core::{Failure, Fault, Refusal, Request, RequestId, Rules};
 use metrics::Gauge;
 use parking_lot::Mutex;
@@ -69,7 +68,6 @@ impl Mail {
 #[derive(Debug)]
 pub(crate) struct Inbox {
     state: Mutex<State>,
-    driver: AtomicWaker,
     queue: usize,
     /// The `requests_waiting` gauge. The inbox adds to it each `Arrival`: a request that is still
     /// being received, parsed or tokenised.
@@ -86,6 +84,8 @@ struct State {
     lost: Option<Fault>,
     /// Whether the driver is gone.
     closed: bool,
+    /// The driver, unless it has been woken since it last took the mail.
+    driver: Option<Waker>,
 }
 
 impl State {
@@ -118,8 +118,9 @@ impl State {
 impl Inbox {
     pub(crate) fn new(slots: usize, queue: usize, waiting: Gauge) -> Self {
         let (mail, places) = (Mail::default(), Semaphore::new(slots.saturating_add(queue)));
-        let state = State { mail, places, submitted: 0, ended: 0, lost: None, closed: false };
-        Self { state: Mutex::new(state), driver: AtomicWaker::new(), queue, waiting }
+        let state =
+            State { mail, places, submitted: 0, ended: 0, lost: None, closed: false, driver: None };
+        Self { state: Mutex::new(state), queue, waiting }
     }
 
     /// Queues a request for the driver. Returns the id that the scheduler will give it, which is
@@ -160,7 +161,7 @@ impl Inbox {
         });
         self.waiting.decrement(u8::from(is_before_shutdown));
         if is_draining {
-            self.driver.wake();
+            self.wake(|state| state.driver.take());
         }
     }
 
@@ -230,7 +231,7 @@ impl Inbox {
             state.mail.shutdown = state.mail.shutdown.max(Some(how));
             state.places.open()
         });
-        self.driver.wake();
+        self.wake(|state| state.driver.take());
     }
 
     pub(crate) fn health(&self) -> Health {
@@ -245,8 +246,10 @@ impl Inbox {
 
     /// Changes the state, and wakes the driver after the lock is released.
     fn post<T>(&self, write: impl FnOnce(&mut State) -> T) -> T {
-        let result = write(&mut self.state.lock());
-        self.driver.wake();
+        let mut state = self.state.lock();
+        let (result, driver) = (write(&mut state), state.driver.take());
+        drop(state);
+        driver.into_iter().for_each(Waker::wake);
         result
     }
 
@@ -261,8 +264,13 @@ impl Inbox {
 impl Inbox {
     /// Takes all that callers have sent. The driver is woken when they send more.
     pub(crate) fn take(&self, driver: &Waker) -> Mail {
-        self.driver.register(driver);
-        self.state.lock().take_mail()
+        let mut state = self.state.lock();
+        let is_known = state.driver.as_ref().is_some_and(|known| known.will_wake(driver));
+        // Dropping a waker runs an executor's code, so that is done outside the lock.
+        let _earlier = if is_known { None } else { state.driver.replace(driver.clone()) };
+        let mail = state.take_mail();
+        drop(state);
+        mail
     }
 
     /// Frees the place of a request that has ended.

@@ -6,7 +6,7 @@ use std::ops::Range;
 use laneway_core::plan::uploads::{
     self, COORDINATE_WORDS, PIECE_WORDS, SNAPSHOT_WORDS, STATE_WORDS, Upload,
 };
-use laneway_core::{Bytes, Capabilities, Fault, Invariant, Piece, Rows, Step, Tokens};
+use laneway_core::{Bytes, Capabilities, Fault, Invariant, Lane, Piece, Rows, Step, Tokens};
 use laneway_engine::UploadRing;
 
 use crate::findings::Findings;
@@ -122,15 +122,19 @@ fn missing(setup: &Setup, step: &Step, stage: usize, plan: &[Upload]) -> Option<
     };
     let pieces = step.pieces.iter().enumerate().filter(|(_, piece)| embeds && !piece.decodes);
     let needed = pieces.flat_map(|(at, piece)| pictures(piece).map(move |rows| (at, rows)));
-    let runs = plan.iter().filter_map(|upload| match upload {
+    let mut runs = plan.iter().filter_map(|upload| match upload {
         Upload::Picture { piece, positions } => Some((*piece, positions.clone())),
         _ => None,
     });
+    let covers_pictures = match step.lane {
+        Lane::Read => runs.flat_map(each_row).eq(needed.flat_map(each_row)),
+        Lane::Decode => runs.next().is_none(),
+    };
     let checks = [
         ("the table", table == Some(words)),
         ("the lookups", covers_lookups(&setup.capabilities, step, stage, plan)),
         ("the ids", ids == usize::from(embeds)),
-        ("the pictures", runs.flat_map(each_row).eq(needed.flat_map(each_row))),
+        ("the pictures", covers_pictures),
     ];
     checks.into_iter().find(|(_, is_covered)| !is_covered).map(|(what, _)| what)
 }

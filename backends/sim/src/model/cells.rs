@@ -3,7 +3,7 @@
 
 use laneway_core::{Piece, Tokens};
 
-use super::{Cell, entry, mix, page_read};
+use super::{Cell, absorb, entry, page_read};
 use crate::Bug;
 use crate::setup::Setup;
 
@@ -37,7 +37,7 @@ impl Cells {
                 let cell = page.get(offset).filter(|cell| cell.depth >= depth);
                 let position = first + offset as u32;
                 if position <= first_sampled || !setup.has(Bug::IgnoresGuesses) {
-                    context = mix(context, cell.map_or(0, |cell| cell.content));
+                    context = absorb(context, cell.map_or(0, |cell| cell.content));
                 }
                 if position >= first_sampled || piece.scored.contains(&Tokens(position)) {
                     output(context);

@@ -7,7 +7,7 @@
 
 use laneway_core::{Piece, Tokens};
 
-use super::{entry, mix, page_read};
+use super::{absorb, entry, page_read};
 use crate::setup::Setup;
 
 #[derive(Debug, Default)]
@@ -46,7 +46,7 @@ impl Digests {
 
         let mut running = context;
         for (&row, position) in rows.iter().zip(piece.positions.start.0..piece.scored.end.0) {
-            running = mix(running, row);
+            running = absorb(running, row);
             if Tokens(position) >= piece.scored.start {
                 output(running);
             }
@@ -59,7 +59,7 @@ impl Digests {
             if offset == 0 {
                 digest.before = context;
             }
-            context = own.iter().copied().fold(context, mix);
+            context = own.iter().copied().fold(context, absorb);
             (digest.after, offset) = (context, 0);
         }
         if piece.samples {

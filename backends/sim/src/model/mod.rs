@@ -129,14 +129,14 @@ fn page_read(setup: &Setup, piece: &Piece, index: usize) -> PageId {
 pub(crate) fn answer(setup: Arc<Setup>, request: Arc<Request>) -> impl Iterator<Item = TokenId> {
     let most = setup.capabilities.fit(&request).unwrap_or_default().get();
     let mut context =
-        embed(&setup.capabilities, &request, Tokens::ZERO, &request.prompt).fold(0, mix);
+        embed(&setup.capabilities, &request, Tokens::ZERO, &request.prompt).fold(0, absorb);
     let mut has_stopped = false;
     (request.prompt_len().0..).take(most).map_while(move |position| {
         let device = &setup.capabilities;
         let id = (!has_stopped).then(|| sample(device, &request, completed(device, context)))?;
         has_stopped = request.stop_tokens.contains(&id);
         for row in embed(device, &request, Tokens(position), &[id]) {
-            context = mix(context, row);
+            context = absorb(context, row);
         }
         Some(id)
     })
@@ -201,7 +201,7 @@ pub(crate) fn running_hashes(
     rows: impl Iterator<Item = u64>,
 ) -> impl Iterator<Item = u64> {
     rows.scan(before, |hash, row| {
-        *hash = mix(*hash, row);
+        *hash = absorb(*hash, row);
         Some(*hash)
     })
 }
@@ -212,7 +212,7 @@ fn hash(bytes: &[u8]) -> u64 {
 
 fn sample(capabilities: &Capabilities, request: &Request, context: u64) -> TokenId {
     let seed = request.sampling.seed.unwrap_or_default();
-    (mix(context, seed) % u64::from(capabilities.vocabulary)) as TokenId
+    (((mix(context, seed) >> 32) * u64::from(capabilities.vocabulary)) >> 32) as TokenId
 }
 
 /// Draws the `tokens` of `step` again for each request with a constraint or a logits hook, from made-up
@@ -229,6 +229,12 @@ pub(crate) fn apply_hooks(capabilities: &Capabilities, step: &Step, mut tokens: 
             *token = Sampler::default().sample_row(piece, row, &logits);
         }
     }
+}
+
+/// The running hash after one more `row`. A row is a hash already, so this need only make their order
+/// matter, which is quicker than [`mix`].
+fn absorb(context: u64, row: u64) -> u64 {
+    context.wrapping_mul(0x9e37_79b9_7f4a_7c15).wrapping_add(row)
 }
 
 pub(crate) fn mix(state: u64, input: u64) -> u64 {

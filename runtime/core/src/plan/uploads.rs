@@ -134,7 +134,7 @@ pub fn of(step: &Step, capabilities: &Capabilities, stage: usize) -> Vec<Upload>
     }
     uploads.push(Upload::Ids(step.rows()));
     let Some(row) = capabilities.picture_row else { return uploads };
-    for (index, piece) in step.pieces.iter().enumerate() {
+    for (index, piece) in step.pieces.iter().enumerate().filter(|(_, piece)| !piece.decodes) {
         for picture in &piece.request.pictures {
             let start = picture.at.max(piece.positions.start).get();
             let rows = start..start + picture.rows_among(&piece.positions).get();

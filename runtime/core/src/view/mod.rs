@@ -110,26 +110,31 @@ impl View {
     }
 
     /// Every request that has not ended.
+    #[inline]
     pub fn jobs(&self) -> impl ExactSizeIterator<Item = &Job> + Clone {
         self.jobs.live.iter().map(|&id| &self.jobs[id])
     }
 
     /// The queue: requests that want a slot, whether or not they have had one.
+    #[inline]
     pub fn waiting(&self) -> impl ExactSizeIterator<Item = &Job> + Clone {
         self.jobs.waiting.iter().map(|&id| &self.jobs[id])
     }
 
     /// The requests that hold a slot.
+    #[inline]
     pub fn running(&self) -> impl ExactSizeIterator<Item = &Job> + Clone {
         self.jobs.among(&self.jobs.running)
     }
 
     /// The running requests that have a prompt to read (prefill).
+    #[inline]
     pub fn reading(&self) -> impl ExactSizeIterator<Item = &Job> + Clone {
         self.jobs.among(&self.jobs.reading)
     }
 
     /// The streams: running requests that decode, except those whose callers have stalled them.
+    #[inline]
     pub fn streams(&self) -> impl ExactSizeIterator<Item = &Job> + Clone {
         self.jobs.among(&self.jobs.streams)
     }
@@ -140,6 +145,7 @@ impl View {
     }
 
     /// How many slots nobody holds.
+    #[inline]
     pub fn free_slots(&self) -> u32 {
         self.memory.slots_left()
     }
@@ -151,6 +157,7 @@ impl View {
     }
 
     /// What the pool's pages are used for.
+    #[inline]
     pub fn memory(&self) -> Memory {
         self.memory.usage()
     }

@@ -8,11 +8,14 @@ use super::Spread;
 /// wide.
 const FINENESS: u32 = 8;
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(super) struct Histogram {
     buckets: Vec<Bucket>,
     count: u64,
     sum: u128,
+    /// The latest duration and how often it has come in a row, which the fields above don't have yet.
+    /// Most of a step's streams have the same pause.
+    streak: (Duration, u64),
 }
 
 /// A bucket keeps its longest duration, so that every reported percentile is a duration that really
@@ -24,7 +27,16 @@ struct Bucket {
 }
 
 impl Histogram {
+    #[inline]
     pub(super) fn add(&mut self, time: Duration) {
+        if time != self.streak.0 {
+            self.end_streak();
+        }
+        self.streak = (time, self.streak.1 + 1);
+    }
+
+    fn end_streak(&mut self) {
+        let (time, count @ 1..) = std::mem::take(&mut self.streak) else { return };
         let nanos = time.as_nanos().try_into().unwrap_or(u64::MAX);
         let shift = nanos.max(1).ilog2().saturating_sub(FINENESS);
         let index = (shift << FINENESS) as usize + (nanos >> shift) as usize;
@@ -32,14 +44,17 @@ impl Histogram {
             self.buckets.resize(index + 1, Bucket::default());
         }
         let bucket = &mut self.buckets[index];
-        (bucket.count, bucket.longest) = (bucket.count + 1, bucket.longest.max(nanos));
-        (self.count, self.sum) = (self.count + 1, self.sum + u128::from(nanos));
+        (bucket.count, bucket.longest) = (bucket.count + count, bucket.longest.max(nanos));
+        (self.count, self.sum) =
+            (self.count + count, self.sum + u128::from(nanos) * u128::from(count));
     }
 
     pub(super) fn spread(&self) -> Spread {
-        let [p50, p90, p99, max] = [50, 90, 99, 100].map(|percent| self.percentile(percent));
-        let mean = (self.sum / u128::from(self.count.max(1))) as f64 / 1e9;
-        Spread { count: self.count, mean, p50, p90, p99, max }
+        let mut all = self.clone();
+        all.end_streak();
+        let [p50, p90, p99, max] = [50, 90, 99, 100].map(|percent| all.percentile(percent));
+        let mean = (all.sum / u128::from(all.count.max(1))) as f64 / 1e9;
+        Spread { count: all.count, mean, p50, p90, p99, max }
     }
 
     fn percentile(&self, percent: u64) -> f64 {

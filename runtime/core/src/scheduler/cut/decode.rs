@@ -1,9 +1,11 @@
 //! Planning a decode step: one row for each stream that is ready and that the policy lets in.
 
+use std::ops::Range;
 use std::sync::Arc;
 
-use super::{Context, IdleReason, add_piece_with, empty_step, keep_pace};
-use crate::{Draft, Job, Lane, Limit, Purpose, Rows, Step, View};
+use super::{Context, IdleReason, empty_step, keep_pace};
+use crate::scheduler::state::Handles;
+use crate::{Draft, Job, Lane, Limit, Piece, Purpose, Rows, Step, View};
 
 /// The next decode step, without guesses, and the policy's limit on it.
 pub(crate) fn plan(cx: Context<'_>) -> Result<(Step, Limit), IdleReason> {
@@ -33,19 +35,29 @@ pub(crate) fn plan(cx: Context<'_>) -> Result<(Step, Limit), IdleReason> {
 
     let mut step = empty_step(view, Lane::Decode, 0..layers);
     step.pieces = cx.decode_lane.empty_pieces();
-    step.pieces.reserve(draft.jobs.len());
-    step.ids.reserve(draft.jobs.len());
-    for job in &draft.jobs {
-        add_piece_with(
-            view,
-            &mut step,
-            job,
-            job.unwritten(),
-            Rows::ZERO,
-            cx.decode_lane.handles(job),
-        );
-    }
+    step.pieces.extend(draft.jobs.iter().map(|job| piece_of(job, cx.decode_lane.handles(job))));
+    step.ids.extend(draft.jobs.iter().map(|job| job.latest));
+    step.work = draft.work;
     Ok((step, advised))
+}
+
+/// A stream's one row, which samples its next token.
+#[inline]
+fn piece_of(job: &Job, Handles { request, pages }: Handles) -> Piece {
+    Piece {
+        id: job.id,
+        request,
+        answer: job.answer.clone(),
+        slot: job.slot.expect("a stream has a slot"),
+        positions: job.unwritten(),
+        pages,
+        state: None,
+        hidden_at: Rows::ZERO,
+        decodes: true,
+        samples: true,
+        scored: Range::default(),
+        guesses: Vec::new(),
+    }
 }
 
 /// The most streams in one decode step. The streams are divided into `batch_groups` equal groups,

@@ -26,7 +26,7 @@ pub(super) mod snapshots;
 use std::ops::Range;
 
 use super::Context;
-use super::state::{Handles, IdleReason};
+use super::state::IdleReason;
 use crate::{Draft, Job, Lane, Pace, Phase, Piece, Rows, Step, Tokens, View, Work};
 
 /// Asks the policy whether a finished draft runs now, and fails if it must wait. A step whose first
@@ -74,19 +74,6 @@ fn empty_step(view: &View, lane: Lane, layers: Range<u32>) -> Step {
 /// Adds a running request's rows at `positions` to `step`. `offset` is where they start in the
 /// step's hidden buffer.
 fn add_piece(view: &View, step: &mut Step, job: &Job, positions: Range<Tokens>, offset: Rows) {
-    add_piece_with(view, step, job, positions, offset, Handles::of(job));
-}
-
-/// Like `add_piece`, for a caller that has the piece's handles already.
-#[inline(always)]
-fn add_piece_with(
-    view: &View,
-    step: &mut Step,
-    job: &Job,
-    positions: Range<Tokens>,
-    offset: Rows,
-    Handles { request, pages }: Handles,
-) {
     let decodes = job.phase == Phase::Decoding;
     let reaches_end = step.layers.end == view.capabilities.layers();
     let samples = reaches_end && positions.end == job.length();
@@ -104,11 +91,11 @@ fn add_piece_with(
     step.pieces.push(Piece {
         state: None,
         id: job.id,
-        request,
+        request: job.request.clone(),
         answer: job.answer.clone(),
         slot: job.slot.expect("only running requests are drafted"),
         positions,
-        pages,
+        pages: job.sequence.pages().clone(),
         hidden_at: offset,
         decodes,
         samples,

@@ -32,12 +32,6 @@ pub(crate) struct Handles {
     pub(crate) pages: Arc<Vec<PageId>>,
 }
 
-impl Handles {
-    pub(crate) fn of(job: &Job) -> Self {
-        Self { request: job.request.clone(), pages: job.sequence.pages().clone() }
-    }
-}
-
 impl DecodeLane {
     pub(crate) fn has_credit(&self) -> bool {
         self.credit > 0
@@ -66,17 +60,17 @@ impl DecodeLane {
                 return handles;
             }
         }
-        Handles::of(job)
+        Handles { request: job.request.clone(), pages: job.sequence.pages().clone() }
     }
 
     /// Keeps what the next decode step can reuse of a finished one's `pieces`.
     pub(crate) fn recycle(&mut self, mut pieces: Vec<Piece>) {
-        for Piece { id, request, pages, guesses, .. } in pieces.drain(..) {
-            // The pages of wrong guesses are about to be freed, which would copy a shared list.
-            if guesses.is_empty() {
-                self.spare_handles.get_mut().push_back((id, Handles { request, pages }));
-            }
+        // The pages of wrong guesses are about to be freed, which would copy a list that is shared.
+        if pieces.iter().all(|piece| piece.guesses.is_empty()) {
+            let keep = |Piece { id, request, pages, .. }| (id, Handles { request, pages });
+            self.spare_handles.get_mut().extend(pieces.drain(..).map(keep));
         }
+        pieces.clear();
         self.spare_pieces.set(pieces);
     }
 

@@ -159,3 +159,22 @@ fn a_back_end_that_panics_fails_its_requests_and_not_the_host() {
     let lost = Error::Failed(Failure::Backend(Fault::lost("it panicked")));
     assert_eq!(futures::executor::block_on(join(host, driver)).0, [Ok(7), Err(lost)]);
 }
+
+#[test]
+fn skipping_the_rest_of_an_answer_lets_it_finish_even_after_a_stall() {
+    let sim = Sim::new(small());
+    let (builder, notes) = noting(Engine::builder(sim.clone()).buffer(4), |event| match event {
+        Event::Stalled(job) | Event::Ended { job, .. } => Some(job.generated),
+        _ => None,
+    });
+    drive(&sim, builder, async |engine| {
+        let decode = engine.submit(request(0, 5, 40)).unwrap().await.unwrap();
+        sim.sleep(Duration::from_secs(1)).await;
+        assert_eq!(decode.skip_rest().await, Ok(()));
+
+        let late = request(1, 5, 80).timeout(Duration::from_millis(20));
+        let error = engine.submit(late).unwrap().await.unwrap().skip_rest().await;
+        assert!(matches!(error, Err(Error::Failed(Failure::TimedOut(_)))), "{error:?}");
+    });
+    assert_eq!(notes.lock().unwrap()[..2], [Tokens(4), Tokens(40)]);
+}

@@ -7,6 +7,7 @@ mod batching;
 mod chunks;
 mod expressions;
 mod laws;
+mod long_queues;
 mod opinions;
 mod ordering;
 mod prefixes;

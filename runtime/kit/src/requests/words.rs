@@ -114,7 +114,13 @@ impl Page<'_, '_> {
                 writeln!(self.f, "{relation} {who}{order}")?;
             }
             several => {
-                let count = grouped(part.behind_count);
+                // Requests that were admitted along with the queue's head are not counted.
+                let is_queue = matches!(part.cause, Cause::Slot | Cause::Pages | Cause::State);
+                let count = format!(
+                    "{}{}",
+                    if is_queue { "at least " } else { "" },
+                    grouped(part.behind_count)
+                );
                 match part.behind_later {
                     0 => writeln!(self.f, "{relation} {count} earlier requests")?,
                     all if all == part.behind_count => {

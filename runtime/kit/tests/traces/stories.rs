@@ -198,7 +198,7 @@ fn crowd() -> Vec<Value> {
 fn a_wait_behind_a_thousand_is_told_in_a_few_lines_of_plain_text() {
     let told = story("slots = 1", "shortest_first(ageing: 0)", &crowd(), 0).to_string();
     assert!(told.lines().count() <= 9 && !told.contains('\u{1b}'), "{told}");
-    assert!(told.contains("behind 999 later requests") && told.contains("\\u{1b}[2J"), "{told}");
+    assert!(told.contains("at least 999 later requests") && told.contains("\\u{1b}[2J"), "{told}");
 }
 
 #[test]

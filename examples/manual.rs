@@ -10,6 +10,9 @@ struct Agents;
 #[doc = include_str!("../docs/command.md")]
 struct Command;
 
+#[doc = include_str!("../docs/capacity.md")]
+struct Capacity;
+
 #[doc = include_str!("../docs/constraints.md")]
 struct Constraints;
 

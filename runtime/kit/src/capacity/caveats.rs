@@ -122,3 +122,21 @@ fn time(seconds: f64) -> String {
         _ => format!("{} s", rounded(seconds, 3)),
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_miss_below_the_rate_and_an_overflow_above_it_are_doubts() {
+        let results = [(5.0, 1.0), (9.0, 0.995), (9.5, 0.98), (10.0, 0.99), (10.1, 0.0)];
+        let mut probes = results.map(|(rate, attainment)| Probe::made_up(rate, attainment));
+        let figures = Figures { requests: 1000, ..Figures::default() };
+        assert_eq!(doubts(&probes, 1, &figures, 0.99), [""; 0]);
+
+        probes[4].extent = Extent::Overflowed;
+        let [overflow, uneven] = &doubts(&probes, 3, &figures, 0.99)[..] else { panic!() };
+        assert!(overflow.contains("past what a replay keeps"), "{overflow}");
+        assert!(uneven.ends_with("9.5 requests a second misses, and every probe up to 9 attains"));
+    }
+}

@@ -5,7 +5,7 @@
 
 use std::time::Duration;
 
-use super::{Probe, rounded};
+use super::{Extent, Probe, rounded};
 
 /// The rate of the first probe, in requests per second. Few machines serve more.
 const FIRST_RATE: f64 = 256.0;
@@ -99,7 +99,9 @@ impl Plan {
         let around = |multiple, is_whole| self.probe(best.rate_scale * multiple, is_whole);
         let wanted = JUST_ABOVE.map(|it| around(it, false)).into_iter();
         wanted.chain(CURVE.map(|it| around(it, true))).find(|next| {
-            !probes.iter().any(|probe| (probe.rate_scale / next.rate_scale - 1.0).abs() < 0.005)
+            let mut usable =
+                probes.iter().filter(|it| !next.is_whole || it.extent != Extent::GaveUp);
+            !usable.any(|probe| (probe.rate_scale / next.rate_scale - 1.0).abs() < 0.005)
         })
     }
 
@@ -116,24 +118,13 @@ fn short(scale: f64) -> f64 {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::capacity::Extent;
 
     /// Searches a trace of one request a second. `attainment` gives the result at each rate, and
     /// each probe costs `work`.
     fn search(work: u64, attainment: impl Fn(f64) -> f64) -> Vec<Probe> {
         let (plan, mut probes) = (Plan::new(1000, Duration::from_secs(1000), true), Vec::new());
         while let Some(Next { rate_scale, .. }) = plan.next(&probes) {
-            probes.push(Probe {
-                rate_scale,
-                requests_per_second: rate_scale,
-                attains: attainment(rate_scale) >= 0.99,
-                extent: Extent::Whole,
-                attainment: Some(attainment(rate_scale)),
-                attained: 0,
-                missed: Default::default(),
-                violations: 0,
-                work,
-            });
+            probes.push(Probe { work, ..Probe::made_up(rate_scale, attainment(rate_scale)) });
             probes.sort_by(|one, other| one.rate_scale.total_cmp(&other.rate_scale));
             assert!(probes.len() < 200, "the search doesn't end");
         }

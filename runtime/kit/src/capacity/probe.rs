@@ -82,3 +82,21 @@ impl Probe {
         Ok((probe, figures))
     }
 }
+
+#[cfg(test)]
+impl Probe {
+    /// A whole probe of a trace of one request a second, in a search for 99%.
+    pub(super) fn made_up(rate: f64, attainment: f64) -> Self {
+        Self {
+            rate_scale: rate,
+            requests_per_second: rate,
+            attains: attainment >= 0.99,
+            extent: Extent::Whole,
+            attainment: Some(attainment),
+            attained: 0,
+            missed: Misses::default(),
+            violations: 0,
+            work: 0,
+        }
+    }
+}

@@ -86,6 +86,25 @@ fn a_search_needs_a_share_a_target_and_a_span() {
 }
 
 #[test]
+fn the_last_run_must_agree_with_its_probe() {
+    let (trace, machine) = (steady(20, 100), machine("slots = 1"));
+    // Returns the search's result and its number of replays. The replay numbered `odd` has a target
+    // that nothing meets.
+    let search = |odd| {
+        let mut replays = 0;
+        let result = Search::new(0.9).survey(false).run(&machine, || {
+            replays += 1;
+            let target = Duration::from_millis(if replays == odd { 1 } else { 110 });
+            Ok(trace.replay(Rules::default()).first_token_target(target))
+        });
+        (result, replays)
+    };
+    let (result, replays) = search(0);
+    assert!(result.unwrap().probes.len() <= 13);
+    assert!(matches!(search(replays).0, Err(SearchError::Unrepeatable(_))));
+}
+
+#[test]
 fn the_plot_falls_through_the_goal_at_the_capacity_and_keeps_names_as_text() {
     let capacity = search(&steady(50, 100), &machine("slots = 1"), 0.9, 110);
     let plot = Plot::new("a & b", [("<mine>\u{1b}", &capacity)]);

@@ -33,8 +33,7 @@ pub(super) fn no_rate(trace: &Trace, slowest: &Probe, figures: &Figures) -> Stri
     ];
     let ways = ways.iter().filter(|(count, _)| *count > 0);
     let ways = ways.map(|(count, way)| format!("{count} {way}")).join(", and ");
-    let has_ties = trace.requests().tuple_windows().any(|(one, next)| one.0 == next.0);
-    let ties = match has_ties && first_token + gap > 0 {
+    let ties = match trace.has_ties() && first_token + gap > 0 {
         true => ". Requests that the trace sends at one time come together at any rate",
         false => "",
     };

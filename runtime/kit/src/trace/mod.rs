@@ -174,6 +174,11 @@ impl Trace {
         self.steps.measurements()
     }
 
+    /// Whether two requests that follow no other arrive at the same time.
+    pub(crate) fn has_ties(&self) -> bool {
+        !self.entries.iter().filter(|it| it.follows.is_none()).is_sorted_by(|a, b| a.at < b.at)
+    }
+
     /// Notes for the user on what the parser skipped or had to assume.
     pub fn notes(&self) -> &[String] {
         &self.notes

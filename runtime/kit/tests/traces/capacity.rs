@@ -66,6 +66,16 @@ fn when_no_rate_attains_the_search_says_why() {
 }
 
 #[test]
+fn requests_that_arrive_together_miss_at_any_rate() {
+    let warning = |rows: &str| {
+        let trace = parse(&format!("timestamp,input_length,output_length,arrival\n{rows}"));
+        search(&trace, &machine("slots = 1"), 1.0, 150).warnings.remove(0)
+    };
+    assert!(warning("0,100,1,0\n0,100,1,1\n7,100,1,2").contains("together at any rate"));
+    assert!(!warning("0,200,1,0\n7,100,1,1").contains("together at any rate"));
+}
+
+#[test]
 fn a_trace_that_fits_at_once_has_no_highest_rate() {
     let capacity = search(&steady(5, 100), &machine(""), 1.0, 500);
     assert_eq!((capacity.outcome, capacity.rate_scale), (Outcome::EveryRateAttains, None));

@@ -29,7 +29,7 @@ const LONGEST_SPAN: f64 = 50.0 * 365.0 * DAY;
 const PATIENCE: u64 = 1_000_000;
 
 /// The survey goes on only while the whole search stays within this much work and this many probes.
-const SURVEY_WORK: u64 = 40_000_000;
+const SURVEY_WORK: u64 = 30_000_000;
 const SURVEY_PROBES: usize = 64;
 
 /// The survey's rates as multiples of the best, the most useful first. Those that are just above it
@@ -72,9 +72,12 @@ impl Plan {
         let best = probes[at].rate_scale;
         let scale = match probes.get(at + 1).map(|probe| probe.rate_scale) {
             None if best >= self.highest => return None,
-            // Each step up is longer than the one before, since each costs a whole run.
-            None => best * (best / self.first).max(STEP * STEP),
-            Some(above) if above > best * PRECISION => (best * above).sqrt().max(above / STEP),
+            // Each step up costs a whole run, so the second goes all the way.
+            None if best > self.first => self.highest,
+            None => best * STEP * STEP,
+            // Bisecting from the lowest rate would make many of the slowest runs.
+            Some(above) if best <= self.lowest && above > best * STEP * STEP => above / STEP,
+            Some(above) if above > best * PRECISION => (best * above).sqrt(),
             Some(_) => return self.survey(probes, &probes[at]),
         };
         Some(self.probe(scale, false))
@@ -143,6 +146,11 @@ mod tests {
                 assert!(found <= edge && edge < found * PRECISION, "{found} for {edge}");
             }
         }
+    }
+
+    #[test]
+    fn three_probes_show_that_every_rate_attains() {
+        assert_eq!(search(1, |_| 1.0).len(), 3);
     }
 
     #[test]

@@ -4,8 +4,7 @@ use std::pin::pin;
 
 use derive_setters::Setters;
 use futures::channel::oneshot;
-use futures::future::{Either, select};
-use futures::join;
+use futures::future::{Either, join, maybe_done, select};
 use laneway_core::{Bytes, Event, Observer, Rules, Settings, Time, View, ZeroCapacity};
 use laneway_engine::{Backend, Engine};
 use laneway_policies::Target;
@@ -201,9 +200,12 @@ impl<'a> Replay<'a> {
         };
         let allowed = allowed_misses(trace.requests().len() as u64, self.give_up_below);
         let hopeless = meter.misses_exceed(allowed);
-        match select(pin!(async { join!(traffic, driver).0 }), hopeless).await {
-            Either::Left((report, _)) => Ok(Figures { report: Some(report?), ..meter.figures() }),
-            Either::Right(_) => Ok(Figures { gave_up: true, ..meter.figures() }),
-        }
+        // The driver outlives the reading of the figures, since dropping it fails every request.
+        let (mut traffic, driver) = (pin!(maybe_done(traffic)), pin!(driver));
+        let ended = select(join(traffic.as_mut(), driver), hopeless).await;
+        let gave_up = matches!(ended, Either::Right(_));
+        // An error drops the callers, and their requests then miss. The error is still the cause.
+        let report = traffic.take_output().transpose()?;
+        Ok(Figures { report, gave_up, ..meter.figures() })
     }
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use laneway_core::Rules;
 use laneway_sim::Profile;
 use laneway_testkit::capacity::{Capacity, Extent, Outcome, Plot, Search, SearchError};
-use laneway_testkit::trace::Trace;
+use laneway_testkit::trace::{ReplayError, Trace};
 
 use crate::{machine, parse};
 
@@ -129,4 +129,12 @@ fn the_plot_falls_through_the_goal_at_the_capacity_and_keeps_names_as_text() {
     let svg = String::from_utf8(svg).unwrap();
     assert!(svg.contains("a &amp; b") && svg.contains("&lt;mine&gt;") && svg.contains("<circle"));
     assert!(!svg.contains("NaN") && !svg.contains('\u{1b}'), "{svg}");
+}
+
+#[test]
+#[ignore = "it holds 1 GiB of prompts"]
+fn an_overflowing_queue_is_not_mistaken_for_too_many_misses() {
+    let trace = steady(640, 500_000);
+    let replay = trace.replay(Rules::default()).rate_scale(1e6).judged(false).give_up_below(0.99);
+    assert!(matches!(replay.simulate(&machine("slots = 1")), Err(ReplayError::Backlog(_))));
 }

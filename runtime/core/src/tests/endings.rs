@@ -189,6 +189,6 @@ fn nothing_is_kept_of_a_request_that_has_ended() {
     let id = rig.scheduler.arrive(request.clone());
     rig.ticks(1).scheduler.set_stalled(id, true);
     rig.scheduler.cancel(id);
-    assert!(rig.drain().view().jobs.stalled.is_empty());
+    assert_eq!(rig.drain().view().jobs.stalled.ids().len(), 0);
     assert_eq!(Arc::strong_count(&request), 1);
 }

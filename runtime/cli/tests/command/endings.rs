@@ -16,7 +16,7 @@ const TINY: &str = "--model . --device cpu --threads 1";
 const INTERRUPTED: i32 = 130;
 
 /// Commands that would take many seconds, and the progress that each shows.
-const LONG: [(&str, &str); 10] = [
+const LONG: [(&str, &str); 11] = [
     ("run hi --policy slow.lane --slots 2 TINY", "Reading the prompt"),
     ("chat --policy slow.lane --slots 2 TINY <slow.csv", "Reading the prompt"),
     ("demo --prompt-tokens 20 --policy slow.lane TINY", "Reading the prompt alone"),
@@ -24,13 +24,14 @@ const LONG: [(&str, &str); 10] = [
     ("perplexity long.txt --window 4 TINY", " windows"),
     ("check default --cases 100000000", "/100,000,000 cases"),
     ("simulate --generate 50000 --timeline kept.svg", "/50,000 requests"),
+    ("capacity --generate 50000 --first-token-target 1s --plot kept.svg", "Searching"),
     ("calibrate --random-weights -m big.json --device cpu --threads 1 -o kept.toml", "Timing"),
     ("replay --trace slow.csv --timeline kept.svg TINY", "1/2 requests"),
     ("devices --test --device cpu", "Testing cpu"),
 ];
 
 /// Commands that print a result at once. `serve` is left out, because it prints no result.
-const SHORT: [&str; 12] = [
+const SHORT: [&str; 14] = [
     "run hi --max-tokens 2 TINY",
     "chat --max-tokens 8 TINY",
     "demo --prompt-tokens 20 TINY",
@@ -40,6 +41,8 @@ const SHORT: [&str; 12] = [
     "plan --tokens 9",
     "check default --cases 1",
     "simulate --generate 1",
+    "capacity --generate 20 --first-token-target 1s --profile two-cards",
+    "profile --model . --device-rates flops=9T,bandwidth=1TB/s,memory=8GB",
     "calibrate --longest-read 0.001 --slots 2 TINY",
     "replay --trace slow.csv --rate-scale 1000000 TINY",
     "devices",
@@ -120,7 +123,8 @@ fn no_subcommand_is_left_out_here() {
     let listed = help.split_once("Commands:\n").unwrap().1.lines().take_while(|it| !it.is_empty());
     let name = |line: &str| line.split_whitespace().next().unwrap().to_owned();
     let all: BTreeSet<_> = listed.filter(|line| !line.starts_with("   ")).map(name).collect();
-    let long = LONG.iter().map(|(words, _)| *words).chain(["show", "plan", "serve", "help"]);
+    let long =
+        LONG.iter().map(|(words, _)| *words).chain(["show", "plan", "profile", "serve", "help"]);
     assert_eq!(all, long.map(name).collect());
     assert_eq!(all, SHORT.into_iter().chain(["serve", "help"]).map(name).collect());
 }

@@ -22,7 +22,7 @@ const ROUNDS: usize = 20;
 const SAMPLES: usize = 25;
 
 const DECODE_BUDGET: Duration = Duration::from_micros(50);
-const ADMISSION_BUDGET: Duration = Duration::from_micros(500);
+const ADMISSION_BUDGET: Duration = Duration::from_micros(150);
 
 struct Load {
     scheduler: Scheduler,

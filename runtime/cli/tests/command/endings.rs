@@ -41,7 +41,7 @@ const SHORT: [&str; 14] = [
     "plan --tokens 9",
     "check default --cases 1",
     "simulate --generate 1",
-    "capacity --generate 20 --first-token-target 100ms --attainment 80%",
+    "capacity --generate 20 --first-token-target 20ms --attainment 80%",
     "profile --model . --device-rates flops=9T,bandwidth=1TB/s,memory=8GB",
     "calibrate --longest-read 0.001 --slots 2 TINY",
     "replay --trace slow.csv --rate-scale 1000000 TINY",

@@ -77,9 +77,9 @@ fn any_numbers_in_place_of_the_steps_give_a_profile_or_an_error() {
     let (header, line) = text.split_once('\n').unwrap();
     let number = |most: u64| prop_oneof![Just(0), Just(1), 0..most.min(9999), Just(most)];
     let (word, wide) = (|| number(u32::MAX.into()), || number(u64::MAX));
-    let size = || (number(u16::MAX.into()), word(), wide(), wide(), word(), wide(), 0..4);
-    let steps = prop::collection::vec((0..2, word(), word(), word(), size(), size()), 8..40);
-    let config = Config { cases: 12, rng_seed: RngSeed::Fixed(1), ..Config::default() };
+    let size = || (number(49), number(16), wide(), wide(), word(), number(300), 0..4);
+    let steps = prop::collection::vec((0..2, word(), word(), word(), size(), size()), 40..80);
+    let config = Config { cases: 8, rng_seed: RngSeed::Fixed(1), ..Config::default() };
     proptest!(config, |(steps in steps)| {
         let mut line: Value = serde_json::from_str(line).unwrap();
         line["steps"] = json!(steps);

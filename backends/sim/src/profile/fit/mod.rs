@@ -47,16 +47,14 @@ impl Measurements {
     /// are in the proportions that the back end declared, and its declared costs become what the
     /// simulated scheduler is told.
     pub fn fit(&self, about: &str) -> Result<Profile, ProfileError> {
-        let is_usable = |it: &&Timing| {
-            !it.took.is_zero() && (it.work.encoded > 0 || it.work.layers.min(it.work.rows.0) > 0)
-        };
-        let timings = Vec::from_iter(self.timings.iter().filter(is_usable).copied());
+        let (declared, capabilities) = (&self.declared.0, self.declared.capabilities());
+        let possible = self.timings.iter().filter(|it| is_possible(it, &capabilities));
+        let timings = Vec::from_iter(possible.copied());
         if timings.len() < FEWEST_STEPS {
             let cause =
                 format!("{} steps were timed, and a fit needs {FEWEST_STEPS}", timings.len());
             return Err(ProfileError::Unmeasured(cause));
         }
-        let (declared, capabilities) = (&self.declared.0, self.declared.capabilities());
         let estimate = declared.estimate.as_ref().unwrap_or(&declared.seconds);
         let mut file = File { about: about.to_owned(), ..declared.clone() };
         if let Some((table, experts)) = file.experts.as_mut().zip(self.declared.experts()) {
@@ -93,6 +91,15 @@ pub(super) fn imitate(capabilities: &Capabilities, predict: &dyn Fn(&Work) -> f6
         rounded(predict(&Work::encoding(cost)) / cost as f64)
     });
     Seconds { encoded, ..seconds::fit(Lane::Read, &samples).0 }
+}
+
+/// Whether `device` could have run the step, as it could not some of a damaged recording's.
+fn is_possible(timing: &Timing, device: &Capabilities) -> bool {
+    let Timing { work, other, .. } = timing;
+    let tallest = device.max_rows.max(device.decode_rows());
+    let fits = |it: &Work| it.rows <= tallest && it.layers <= device.layers();
+    let has_work = work.encoded > 0 || work.layers.min(work.rows.0) > 0;
+    fits(work) && fits(other) && has_work && !timing.took.is_zero()
 }
 
 /// How much a step counts in a fit. A chunk that is read a layer at a time is many steps, which

@@ -29,7 +29,7 @@ pub struct Args {
     #[arg(conflicts_with = "longest_read", conflicts_with_all = model_flags())]
     recording: Option<PathBuf>,
     /// Keep doubling the test prompts' length until one takes this long to read. The whole
-    /// calibration takes about ten times as long
+    /// calibration takes ten to twenty times as long
     #[arg(long, value_name = "SECONDS", default_value_t = 8.0, value_parser = positive)]
     longest_read: f64,
     #[command(flatten)]

@@ -62,7 +62,7 @@ fn seconds(table: &str, seconds: &Seconds) -> Result<(), String> {
     ];
     let curves = [
         ("layer_by_rows", &seconds.layer_by_rows),
-        ("layer_by_context", &seconds.layer_by_context),
+        ("layer_by_length", &seconds.layer_by_length),
         ("step_by_samples", &seconds.step_by_samples),
     ];
     let mut all = terms.into_iter().chain(encoded.map(|it| ("encoded", it)));

@@ -20,8 +20,11 @@ pub(super) struct Seconds {
     pub(super) sample: f64,
     /// For each unit of the encoder's cost. By default that takes as long as a row.
     pub(super) encoded: Option<f64>,
+    /// A shorter chunk takes as long over the positions before it as a chunk of this many rows,
+    /// because it leaves some of a GPU idle.
+    pub(super) least_rows: u32,
     pub(super) layer_by_rows: Curve,
-    pub(super) layer_by_context: Curve,
+    pub(super) layer_by_length: Curve,
     pub(super) step_by_samples: Curve,
 }
 
@@ -45,14 +48,34 @@ impl CostModel for Seconds {
         if let Some(each) = self.encoded.filter(|_| work.encoded > 0) {
             return seconds(each * work.encoded as f64);
         }
-        let context = self.layer_by_context.at(work.context.try_into().unwrap_or(u32::MAX));
+        let by_size = self.layer_by_rows.at(work.rows.0) + self.layer_by_length.at(length(work));
         let linear = LinearCosts::default()
             .step(self.step + self.step_by_samples.at(work.logit_rows()))
-            .layer(self.layer + self.layer_by_rows.at(work.rows.0) + context)
+            .layer(self.layer + by_size + self.attended * idle_pairs(work, self.least_rows))
             .row(self.row)
             .attended(self.attended)
             .context(self.context)
             .sample(self.sample);
         seconds(linear.seconds(work))
     }
+}
+
+/// The positions that a step reads for each of its rows. In a decode step that is the streams' mean
+/// length.
+pub(super) fn length(work: &Work) -> u32 {
+    (work.context / u64::from(work.rows.0.max(1))).try_into().unwrap_or(u32::MAX)
+}
+
+/// How many more pairs a read would attend to if its chunk had `least_rows` rows.
+pub(super) fn idle_pairs(work: &Work, least_rows: u32) -> f64 {
+    let height = work.rows.0.saturating_sub(work.samples);
+    if !(2..least_rows).contains(&height) {
+        return 0.0;
+    }
+    // A stream that rides along adds as much to the pairs as to the context. So their difference
+    // is the chunk's alone, and shows how many positions come before it.
+    let (others, missing) = (f64::from(height - 1), f64::from(least_rows - height));
+    let depth =
+        work.attended.saturating_sub(work.context) as f64 / others - f64::from(height) / 2.0;
+    missing * depth.max(0.0)
 }

@@ -35,13 +35,15 @@ const VERSION: i64 = 1;
 
 const LARGEST_FILE: u64 = 1 << 20;
 
-const BUILT_IN: [(&str, &str); 6] = [
+const BUILT_IN: [(&str, &str); 8] = [
     ("default", include_str!("../../profiles/default.toml")),
     ("streamed-experts", include_str!("../../profiles/streamed-experts.toml")),
     ("quarter-resident", include_str!("../../profiles/quarter-resident.toml")),
     ("two-cards", include_str!("../../profiles/two-cards.toml")),
     ("hybrid", include_str!("../../profiles/hybrid.toml")),
     ("h100-qwen3-30b", include_str!("../../profiles/h100-qwen3-30b.toml")),
+    ("h100-qwen3-30b-q4-quarter", include_str!("../../profiles/h100-qwen3-30b-q4-quarter.toml")),
+    ("cpu-granite", include_str!("../../profiles/cpu-granite.toml")),
 ];
 
 /// A machine's sizes and speeds. `Display` writes it as a profile file.

@@ -22,7 +22,7 @@ impl fmt::Display for Profile {
                 match (value, scientific(value)) {
                     // Leave out a cost term of zero and a curve with no points, because those are
                     // the defaults.
-                    (_, text) if is_costs && (text == "0e0" || text == "[]") => {}
+                    (_, text) if is_costs && matches!(&text[..], "0" | "0e0" | "[]") => {}
                     (_, text) if is_costs || name == "bytes_per_second" => {
                         writeln!(f, "{key} = {text}")?;
                     }

@@ -16,8 +16,9 @@ use laneway_engine::{Decode, Error, Read};
 
 use super::requests::Requests;
 
-/// The length of the streams' prompts in each wave.
-const CONTEXTS: [u32; 4] = [48, 384, 1536, 8192];
+/// The length of the streams' prompts in each wave, and how many times the longest read they may
+/// take together. Most traffic is like the third wave, so even a slow device gets a full batch of it.
+const WAVES: [(u32, f64); 4] = [(48, 1.0), (384, 1.0), (1536, 3.5), (8192, 1.0)];
 
 /// How many steps the streams take alone at each of their numbers.
 const STEPS_ALONE: usize = 6;
@@ -31,8 +32,7 @@ pub(super) struct Load<'a> {
     requests: &'a mut Requests,
     /// Roughly how long some work takes.
     predict: &'a dyn Fn(&Work) -> Duration,
-    /// How long the streams' prompts of one wave may take to read. Another read may take a
-    /// sixteenth of that.
+    /// The longest read of the calibration. A read beside the streams may take a sixteenth of it.
     longest: Duration,
     /// How much of the common text a read may take from the prefix cache.
     deepest: u32,
@@ -55,16 +55,17 @@ impl<'a> Load<'a> {
     }
 
     pub(super) async fn run(mut self) -> Result<(), Error> {
-        for context in CONTEXTS {
-            self.wave(context).await?;
+        for (context, allowance) in WAVES {
+            self.wave(context, allowance).await?;
             self.streams.clear();
         }
         Ok(())
     }
 
-    async fn wave(&mut self, context: u32) -> Result<(), Error> {
+    async fn wave(&mut self, context: u32, allowance: f64) -> Result<(), Error> {
         let slots = self.requests.most_at_once();
-        let affordable = self.longest.div_duration_f64(self.time_to_read(0..context)) as u32;
+        let affordable =
+            (allowance * self.longest.div_duration_f64(self.time_to_read(0..context))) as u32;
         let fitting = self.requests.capabilities().pool().0 / 2 / context;
         // One slot is left for the reads.
         let most = (slots - 1).max(1).min(affordable).min(fitting.max(1));

@@ -37,7 +37,7 @@ impl Measurements {
     /// Measures `backend`, on which nothing else may run meanwhile.
     ///
     /// The timed prompts double in length until one takes `longest` to read. The load is in
-    /// proportion to `longest` too, and all of it takes about ten times as long.
+    /// proportion to `longest` too, and all of it takes ten to twenty times as long.
     pub async fn take(backend: impl Backend, longest: Duration) -> Result<Self, ProfileError> {
         let backend: Arc<dyn Backend> = Arc::new(backend);
         let (capabilities, clock, costs) =

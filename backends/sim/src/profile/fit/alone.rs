@@ -1,5 +1,7 @@
 //! Fits each lane's costs and link, and the encoder's cost, to the steps that ran alone.
 
+use std::collections::BTreeMap;
+
 use laneway_core::{Capabilities, CostModel, Lane, Lanes, Supply, Work};
 
 use super::seconds::{self, DECLARED, Sample};
@@ -74,11 +76,15 @@ impl<'a> Alone<'a> {
 
     /// Fits the costs, and the seconds for an upload, of steps whose uploads add to their time.
     fn adding(&self, lane: Lane, steps: Vec<Timing>) -> (Seconds, f64) {
+        // One long read can be hundreds of like steps, which mustn't outweigh all other shapes.
+        let shape = |it: &Timing| (it.work.layers, it.work.rows, it.work.context.checked_ilog2());
+        let mut alike = BTreeMap::<_, f64>::new();
+        steps.iter().for_each(|it| *alike.entry(shape(it)).or_default() += 1.0);
         let sample = |it: &Timing| Sample {
             work: it.work,
             seconds: it.took.as_secs_f64(),
             uploads: it.uploads.into(),
-            weight: weight(it, self.device),
+            weight: weight(it, self.device) / alike[&shape(it)].sqrt(),
         };
         let predict = |work: &Work| self.estimate.predict(work).as_secs_f64().max(1e-9);
         let whole = steps.iter().filter(|it| it.uploads == 0);
@@ -88,7 +94,11 @@ impl<'a> Alone<'a> {
             Sample { work, seconds, uploads: 0.0, weight: DECLARED }
         };
         let declared = shapes::of(lane, self.device).into_iter().map(declared);
-        seconds::fit(lane, &Vec::from_iter(steps.iter().map(sample).chain(declared)))
+        seconds::fit(
+            lane,
+            &Vec::from_iter(steps.iter().map(sample).chain(declared)),
+            self.device.lanes,
+        )
     }
 }
 

@@ -90,7 +90,7 @@ pub(super) fn imitate(capabilities: &Capabilities, predict: &dyn Fn(&Work) -> f6
         let cost = tile.cost(tile.whole()).max(1);
         rounded(predict(&Work::encoding(cost)) / cost as f64)
     });
-    Seconds { encoded, ..seconds::fit(Lane::Read, &samples).0 }
+    Seconds { encoded, ..seconds::fit(Lane::Read, &samples, capabilities.lanes).0 }
 }
 
 /// Whether `device` could have run the step, as it could not some of a damaged recording's.

@@ -6,7 +6,9 @@
 use std::fmt::Display;
 use std::fs::{self, File};
 use std::io::{self, Write};
-use std::path::Path;
+#[cfg(unix)]
+use std::os::fd::AsFd;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use serde::Serialize;
@@ -28,9 +30,16 @@ pub fn check_path(path: &Path) -> Result<()> {
 
 /// Fails if writing `path` would overwrite the file `input`.
 pub fn check_spares(path: &Path, input: &Path) -> Result<()> {
-    let is_input = path.canonicalize().is_ok_and(|it| input.canonicalize().ok() == Some(it));
-    ensure!(!is_input, "{} is an input, and would be overwritten", path.display());
+    for path in [path, &partial(path)] {
+        let is_input = path.canonicalize().is_ok_and(|it| input.canonicalize().ok() == Some(it));
+        ensure!(!is_input, "{} is an input, and would be overwritten", path.display());
+    }
     Ok(())
+}
+
+/// Where the file at `path` is written until it is whole.
+fn partial(path: &Path) -> PathBuf {
+    path.with_added_extension("partial")
 }
 
 /// A line of JSON: the object if there is one, and otherwise a list of them.
@@ -42,14 +51,28 @@ pub fn one_or_list(objects: &[impl Serialize]) -> serde_json::Result<String> {
     Ok(text? + "\n")
 }
 
-/// Calls `fill` to write a temporary file, and then renames it to `path`.
+/// Calls `fill` to write a temporary file, and then renames it to `path`. A file that is replaced
+/// keeps its permissions.
 pub fn replace(path: &Path, fill: impl FnOnce(File) -> io::Result<()>) -> Result<()> {
+    // Opening standard output anew would truncate a file that it was redirected to.
+    #[cfg(unix)]
+    if path == Path::new("-") || path == Path::new("/dev/stdout") {
+        let stdout = io::stdout().as_fd().try_clone_to_owned();
+        return stdout.and_then(|it| fill(it.into())).with_context(|| unwritten(path));
+    }
     // Write directly to a symbolic link, a pipe or a device, which renaming would replace.
     if path.symlink_metadata().is_ok_and(|it| !it.is_file()) {
         return File::create(path).and_then(fill).with_context(|| unwritten(path));
     }
-    let partial = path.with_added_extension("partial");
-    let written = File::create(&partial).and_then(fill).and_then(|()| fs::rename(&partial, path));
+    let partial = partial(path);
+    let like_the_old = |file: File| match path.metadata() {
+        Ok(old) => file.set_permissions(old.permissions()).map(|()| file),
+        Err(_) => Ok(file),
+    };
+    let written = File::create(&partial)
+        .and_then(like_the_old)
+        .and_then(fill)
+        .and_then(|()| fs::rename(&partial, path));
     written.inspect_err(|_| drop(fs::remove_file(&partial))).with_context(|| unwritten(path))
 }
 
@@ -61,6 +84,20 @@ pub fn unwritten(path: &Path) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    #[cfg(unix)]
+    fn a_private_file_stays_private_and_an_input_is_never_the_partial_file() {
+        use std::os::unix::fs::PermissionsExt;
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("lines.csv");
+        File::create(&path).unwrap().set_permissions(fs::Permissions::from_mode(0o600)).unwrap();
+        replace(&path, |mut file| file.write_all(b"new")).unwrap();
+        assert_eq!(path.metadata().unwrap().permissions().mode() & 0o777, 0o600);
+
+        fs::write(partial(&path), "a trace").unwrap();
+        assert!(check_spares(&path, &partial(&path)).is_err());
+    }
 
     #[test]
     fn the_old_file_stays_until_the_new_one_is_whole() {

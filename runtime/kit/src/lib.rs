@@ -45,5 +45,7 @@ pub use invariants::Invariants;
 #[doc(inline)]
 pub use laneway_sim as sim;
 pub use run::{Record, Run, StepRecord};
+#[doc(hidden)]
+pub use spelling::printable;
 pub use trial::Trial;
 pub use violation::{Breach, Violation};

@@ -1,4 +1,4 @@
-//! Spells numbers and users' texts for pictures and terminals.
+//! Spells numbers and users' texts for pictures, tables and terminals.
 
 /// `number` with commas between its thousands.
 pub(crate) fn grouped(number: usize) -> String {
@@ -22,10 +22,16 @@ pub(crate) fn clipped(text: &str, most: usize) -> String {
 }
 
 /// `text` with any character that could control a terminal spelt out.
-pub(crate) fn printable(text: &str) -> String {
+pub fn printable(text: &str) -> String {
     let spelt = |it: char| match it {
         '\'' | '"' | '\\' => it.to_string(),
         _ => it.escape_debug().to_string(),
     };
     text.chars().map(spelt).collect()
+}
+
+/// `text` for a CSV cell, in which neither a terminal nor a spreadsheet will act on it.
+pub(crate) fn cell(text: &str) -> String {
+    let is_formula = text.trim_start().starts_with(['=', '+', '-', '@']);
+    format!("{}{}", if is_formula { "'" } else { "" }, printable(text))
 }

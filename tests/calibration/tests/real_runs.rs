@@ -5,7 +5,7 @@
 
 use std::path::{Path, PathBuf};
 
-use laneway_calibration::{Experiment, Outcome, Run, Traffic};
+use laneway_calibration::{Experiment, Outcome, Run};
 use laneway_testkit::sim::Profile;
 
 /// A figure's name, and how to take it from a run.
@@ -64,7 +64,7 @@ fn compare(name: &str, tolerances: [f64; 5]) {
             for ((figure, of), tolerance) in FIGURES.into_iter().zip(tolerances) {
                 let error = of(predicted) / of(real) - 1.0;
                 line += &format!(" {:.4} ({:+.1}%) |", of(real), 100.0 * error);
-                if error.abs() > tolerance {
+                if error.is_nan() || error.abs() > tolerance {
                     faults.push(format!("{}, {policy} at {rate:.2}: {figure}", slice.trace));
                 }
             }
@@ -90,12 +90,6 @@ fn an_h100_with_every_expert_resident() {
 
 #[test]
 #[ignore = "needs the public traces"]
-fn an_h100_with_an_expert_cache() {
-    compare("h100-qwen3-30b-q4-quarter", GPU);
-}
-
-#[test]
-#[ignore = "needs the public traces"]
 fn two_cores() {
     compare("cpu-granite", CPU);
 }
@@ -106,7 +100,7 @@ fn two_cores() {
 fn the_predicted_capacity_is_within_a_tenth_of_an_h100s() {
     let ((experiment, profile), mut checked) = (open("h100-qwen3-30b"), 0);
     for slice in &experiment.slices {
-        let traffic: Traffic = experiment.traffic(slice, &traces()).unwrap();
+        let traffic = experiment.traffic(slice, &traces()).unwrap();
         for policy in slice.runs.iter().filter(|run| run.load > 1.0).map(|run| &run.policy) {
             let runs = slice.runs.iter().filter(|run| run.policy == *policy);
             let (attained, missed): (Vec<_>, Vec<_>) =

@@ -152,6 +152,18 @@ fn a_split_with_batch_groups_can_be_calibrated() {
 }
 
 #[test]
+fn a_small_pool_takes_no_more_steps_to_calibrate_than_a_large_one() {
+    let steps = |pool| {
+        let text = format!("version = 1\nseconds.row = 1e-6\n[device]\nslots = 16\npool = {pool}");
+        let sim = Sim::from_profile(&Profile::parse(&text).unwrap()).spot_checked();
+        calibrate(&sim).unwrap();
+        sim.tally().steps
+    };
+    let (small, large) = (steps(2048), steps(65_536));
+    assert!(small <= large, "{small} and {large}");
+}
+
+#[test]
 fn the_least_of_back_ends_can_be_calibrated() {
     let sim = Sim::new(Capabilities::new(10, Tokens(24)));
     assert_eq!(calibrate(&sim).unwrap().capabilities().context, Tokens(24));

@@ -120,7 +120,7 @@ impl Report<'_> {
             let own = |it: &Figures| it.tenants.get(tenant).copied().unwrap_or_default();
             let spread = |it: &Figures| own(it).first_token;
             // Escape the name, because a trace could put terminal control codes in it.
-            let name = tenant.escape_debug();
+            let name = laneway_testkit::printable(tenant);
             row(&format!("{name}: first token, median"), &|it| figure(spread(it), |it| it.p50));
             row(&format!("{name}: first token, longest"), &|it| figure(spread(it), |it| it.max));
             if has_targets {

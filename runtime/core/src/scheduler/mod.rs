@@ -222,7 +222,8 @@ impl Scheduler {
         for event in arrivals.chain(self.view.running().map(Event::Admitted)) {
             self.policy.observe(&self.view, &event);
         }
-        // The old policy's reviews mean nothing to the new one, which may want its own.
+        // The old policy's reviews mean nothing to the new one, which may want its own. Borrowing
+        // each request also marks it as changed, which files the queue under the new policy's order.
         for id in self.view.jobs().map(|job| job.id).collect::<Vec<_>>() {
             self.queue.set_review(&mut self.view.jobs[id], None);
             if !self.view.jobs[id].has_run {

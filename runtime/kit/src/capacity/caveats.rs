@@ -79,7 +79,7 @@ fn unsettled(best: &Probe, figures: &Figures) -> Option<String> {
     let lingering = figures.latency.p99.max(figures.seconds - arriving);
     (arriving < SETTLING * lingering).then(|| {
         format!(
-            "the trace is too short for its queue to settle: at this rate it arrives in {}, and \
+            "the trace is too short for its queue to settle: at this rate its conversations start within {}, and \
              its work lingers for {}. Lasting traffic may attain only at a lower rate, so use a \
              trace that arrives for at least {}",
             time(arriving),

@@ -141,7 +141,8 @@ impl Line {
     pub(super) fn compare(&self, other: &Self) -> Ordering {
         let wait = |line: &Self| line.first_token.unwrap_or(line.seconds);
         let by_wait = wait(self).total_cmp(&wait(other));
-        self.late.total_cmp(&other.late).then(by_wait).then(other.id.cmp(&self.id))
+        let by_targets = self.late.total_cmp(&other.late).then(other.attained.cmp(&self.attained));
+        by_targets.then(by_wait).then(other.id.cmp(&self.id))
     }
 }
 

@@ -36,6 +36,7 @@ pub use self::follower::Subject;
 pub use self::line::{Line, Outcome};
 pub use self::story::{Other, Part, Period, Story};
 use self::tally::Tally;
+use crate::spelling::cell;
 use crate::watchers::TraceRow;
 
 /// Keeps a [`Line`] for each request of a replay, and can tell one request's [`Story`].
@@ -201,9 +202,15 @@ pub fn json_lines(logs: &[RequestLog], out: impl Write) -> io::Result<()> {
     out.flush()
 }
 
-/// Writes the lines of `logs`, one log after another, as CSV with a header.
+/// Writes the lines of `logs`, one log after another, as CSV with a header. A text that a
+/// spreadsheet would take for a formula gets an apostrophe before it.
 pub fn csv(logs: &[RequestLog], out: impl Write) -> io::Result<()> {
     let mut out = csv::Writer::from_writer(out);
-    logs.iter().flat_map(RequestLog::lines).try_for_each(|line| out.serialize(line))?;
+    for mut line in logs.iter().flat_map(RequestLog::lines) {
+        for text in [&mut line.policy].into_iter().chain(&mut line.tenant).chain(&mut line.reason) {
+            *text = cell(text);
+        }
+        out.serialize(line)?;
+    }
     out.flush()
 }

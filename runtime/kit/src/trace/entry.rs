@@ -31,7 +31,7 @@ pub(super) struct Entry {
     pub(super) blocks: Vec<u64>,
     /// How many pictures of unknown size the prompt begins with.
     pub(super) images: u32,
-    pub(super) cancel: Option<Cancel>,
+    pub(super) cancel: Cancel,
     /// What other rows call this one, if they follow it.
     pub(super) name: Option<Arc<str>>,
     /// If set, the request arrives by this link and not at `at`.
@@ -56,11 +56,11 @@ pub(super) fn number(entries: &mut [Entry]) {
     entries.iter_mut().zip(0..).for_each(|(entry, id)| entry.id = Id(id));
 }
 
-/// When the caller cancels the request.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum Cancel {
-    After(Duration),
-    AfterTokens(u32),
+/// When the caller cancels the request, if it does: at whichever of these comes first.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(super) struct Cancel {
+    pub(super) after: Option<Duration>,
+    pub(super) after_tokens: Option<u32>,
 }
 
 impl Entry {
@@ -76,10 +76,7 @@ impl Entry {
     /// The most tokens that the request's caller can get.
     pub(super) fn longest_answer(&self) -> Tokens {
         let cap = self.template.as_ref().and_then(|it| it.max_tokens).unwrap_or(Tokens::MAX);
-        match self.cancel {
-            Some(Cancel::AfterTokens(tokens)) => self.answer.min(cap).min(Tokens(tokens)),
-            _ => self.answer.min(cap),
-        }
+        self.answer.min(cap).min(self.cancel.after_tokens.map_or(Tokens::MAX, Tokens))
     }
 
     /// Adds a note for the user if the entry's fields disagree, or if every engine would refuse it.

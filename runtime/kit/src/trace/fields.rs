@@ -31,8 +31,8 @@ impl<'a> Fields<'a> {
         entry.blocks =
             self.list("hash_ids", |id| id.as_u64().or_else(|| Some(self.whole(id)? as u64)))?;
         entry.rank = self.count("arrival")?.unwrap_or_default();
-        let after_tokens = self.count("cancel_after_tokens")?.map(Cancel::AfterTokens);
-        entry.cancel = after_tokens.or(self.time("cancel_after_ms")?.map(Cancel::After));
+        let after_tokens = self.count("cancel_after_tokens")?;
+        entry.cancel = Cancel { after: self.time("cancel_after_ms")?, after_tokens };
         (entry.name, entry.follows) = (self.name("name")?, self.link()?);
         let known = entry.template.as_deref().cloned().unwrap_or_default();
         let template = self.template(known.clone())?;

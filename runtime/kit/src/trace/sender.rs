@@ -146,12 +146,9 @@ impl Sender<'_> {
         read: Read,
         mut history: Option<History>,
     ) -> impl Future<Output = (usize, Option<History>)> {
-        let (patience, wanted) = match self.trace.entries[row].cancel {
-            Some(Cancel::After(time)) => (time, usize::MAX),
-            Some(Cancel::AfterTokens(0)) => (Duration::ZERO, 0),
-            Some(Cancel::AfterTokens(tokens)) => (Duration::MAX, tokens as usize),
-            None => (Duration::MAX, usize::MAX),
-        };
+        let Cancel { after, after_tokens } = self.trace.entries[row].cancel;
+        let wanted = after_tokens.map_or(usize::MAX, |tokens| tokens as usize);
+        let patience = if wanted == 0 { Duration::ZERO } else { after.unwrap_or(Duration::MAX) };
         let leaves = (patience < LONGEST_SPAN).then(|| self.clock.now() + patience);
         async move {
             let answer = take(read, wanted, history.as_mut().map(|it| &mut it.ids));

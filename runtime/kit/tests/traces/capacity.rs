@@ -122,7 +122,8 @@ fn the_plot_falls_through_the_goal_at_the_capacity_and_keeps_names_as_text() {
     let line = |start| text.lines().find(|line| line.trim_start().starts_with(start)).unwrap();
     let column = |line: &str, mark| line[..line.rfind(mark).unwrap()].chars().count();
     assert!(column(line("100%"), "*").abs_diff(column(line("0 "), "10")) <= 1, "{text}");
-    assert!(line("90%").contains('┄') && text.contains("* <mine>\u{fffd}: 10"), "{text}");
+    assert!(line("90%").contains('┄') && text.contains(r"* <mine>\u{1b}: 10"), "{text}");
+    assert!(text.contains('↓'), "{text}");
 
     let mut svg = Vec::new();
     plot.svg(&mut svg).unwrap();

@@ -72,6 +72,29 @@ fn the_worst_is_furthest_past_a_target_or_else_waited_longest() {
     assert_eq!(worst([("per_token_target_ms", 0.5), first(1e4), first(1e4)]), 0);
 }
 
+#[test]
+fn a_request_that_missed_is_worse_than_any_that_attained() {
+    let log = logged(&[row(0.0, 100, 1), row(1.0, 5000, 1)], "chunk_limit(500)");
+    assert_eq!(log.line(Subject::Worst).unwrap().ending, Outcome::Refused);
+}
+
+#[test]
+fn a_tenants_name_stays_text_in_a_spreadsheet() {
+    let (rows, mut table) = ([with(row(0.0, 1, 1), "tenant", "=1+1\u{1b}")], Vec::new());
+    csv(&[logged(&rows, "chunk_limit(500)")], &mut table).unwrap();
+    assert!(String::from_utf8(table).unwrap().contains(r",'=1+1\u{1b},"));
+}
+
+#[test]
+fn a_caller_with_two_reasons_to_leave_goes_at_the_first() {
+    let tokens = |after_ms| {
+        let row =
+            with(with(row(0.0, 100, 99), "cancel_after_tokens", 9), "cancel_after_ms", after_ms);
+        logged(&[row], "chunk_limit(500)").lines()[0].output_tokens
+    };
+    assert_eq!([50, 5000].map(tokens), [0, 9]);
+}
+
 fn assert_close(parts: impl IntoIterator<Item = f64>, whole: f64, what: &impl std::fmt::Debug) {
     assert!((parts.into_iter().sum::<f64>() - whole).abs() < 1e-9, "{what:#?}");
 }

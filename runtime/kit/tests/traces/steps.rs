@@ -72,6 +72,20 @@ fn too_few_steps_or_damaged_ones_are_refused() {
 }
 
 #[test]
+fn one_cold_read_does_not_set_the_cost_of_all() {
+    // Decode steps take three times what was declared. The only lone read took 400 ms more.
+    let machine = json!({"version": 1, "device": {"layers": [1]}, "seconds": {"row": 1e-3}});
+    let (none, token) = ([0; 7], [1, 1, 9, 9, 1, 0, 0]);
+    let mut steps = vec![json!([1, 3000, 0, 0, token, none]); 20];
+    steps.push(json!([0, 430_000, 0, 0, [1, 10, 55, 10, 1, 0, 0], none]));
+    let line = json!({"timestamp": 0, "input_length": 100, "output_length": 1, "machine": machine, "steps": steps});
+    let recording = parse(&format!("{}\n{line}\n", json!({"laneway_trace": 1, "block": 64})));
+    let fitted = recording.measurements().unwrap().fit("").unwrap();
+    let first_token = simulate(&recording, &fitted).first_token.mean;
+    assert!((first_token / 0.3 - 1.0).abs() < 0.02, "{first_token} from\n{fitted}");
+}
+
+#[test]
 fn any_numbers_in_place_of_the_steps_give_a_profile_or_an_error() {
     let text = record(&parse(r#"{"timestamp": 0, "input_length": 5, "output_length": 3}"#));
     let (header, line) = text.split_once('\n').unwrap();

@@ -66,14 +66,16 @@ impl<'a> Load<'a> {
         let slots = self.requests.most_at_once();
         let affordable =
             (allowance * self.longest.div_duration_f64(self.time_to_read(0..context))) as u32;
-        let fitting = self.requests.capabilities().pool().0 / 2 / context;
+        let fitting = self.quarter_pool() * 2 / context;
         // One slot is left for the reads.
         let most = (slots - 1).max(1).min(affordable).min(fitting.max(1));
+        // The streams end in time to leave room for a read, and others take their places.
+        let answer = (self.quarter_pool() / most.max(1)).clamp(2 * STEPS_ALONE as u32, 1024);
         let next = |&count: &u32| (count < most).then(|| (count * 4).div_ceil(3).min(most));
         for count in iter::successors((most > 0).then_some(1), next) {
             for _ in self.streams.len()..count as usize {
                 let length = self.draw(context / 2..context * 3 / 2);
-                let stream = self.read(0..length, u32::MAX).await?;
+                let stream = self.read(0..length, answer).await?;
                 self.streams.push(stream);
             }
             let tokens = self.streams.by_ref().take(STEPS_ALONE * count as usize);
@@ -95,6 +97,7 @@ impl<'a> Load<'a> {
     /// cached prefix, so that much of their time goes to attention.
     fn draw_positions(&mut self) -> Range<u32> {
         let tallest = self.requests.capabilities().largest_chunk().0.saturating_mul(3) / 2;
+        let tallest = tallest.min(self.quarter_pool());
         let is_deep = self.deepest > 0 && self.draw(0..4) == 0;
         // The common text was read to powers of two, which is where a hybrid model has snapshots.
         let start =
@@ -127,6 +130,10 @@ impl<'a> Load<'a> {
             Either::Left((decode, _)) => decode,
             Either::Right((ended, read)) => ended.and(read.await),
         }
+    }
+
+    fn quarter_pool(&self) -> u32 {
+        self.requests.capabilities().pool().0 / 4
     }
 
     fn time_to_read(&self, positions: Range<u32>) -> Duration {

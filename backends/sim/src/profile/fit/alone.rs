@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use laneway_core::{Capabilities, CostModel, Lane, Lanes, Supply, Work};
 
 use super::seconds::{self, DECLARED, Sample};
-use super::{rounded, shapes, weight};
+use super::{FEWEST_STEPS, rounded, shapes, weight};
 use crate::profile::costs::Seconds;
 use crate::profile::file::File;
 use crate::timing::Timing;
@@ -34,7 +34,9 @@ impl<'a> Alone<'a> {
 
     pub(super) fn fit(&self, file: &mut File) {
         // A step that begins a layer of a read by layers may wait for uploads that another began.
-        let reads = self.of(Lane::Read).filter(|it| it.work.supply != Supply::Staging);
+        // That is no computing, if the profile times uploads apart.
+        let waits = |it: &Timing| file.experts.is_some() && it.work.supply == Supply::Staging;
+        let reads = self.of(Lane::Read).filter(|it| !waits(it));
         let (encodings, reads): (Vec<_>, Vec<_>) = reads.partition(|it| it.work.encoded > 0);
         let overlaps = self.device.lanes == Lanes::Parallel;
         let (seconds, upload) = match overlaps {
@@ -75,7 +77,11 @@ impl<'a> Alone<'a> {
     }
 
     /// Fits the costs, and the seconds for an upload, of steps whose uploads add to their time.
-    fn adding(&self, lane: Lane, steps: Vec<Timing>) -> (Seconds, f64) {
+    fn adding(&self, lane: Lane, mut steps: Vec<Timing>) -> (Seconds, f64) {
+        // On a busy server, the only read that ran alone may be the first, which is slow.
+        if steps.len() < FEWEST_STEPS {
+            steps.clear();
+        }
         // One long read can be hundreds of like steps, which mustn't outweigh all other shapes.
         let shape = |it: &Timing| (it.work.layers, it.work.rows, it.work.context.checked_ilog2());
         let mut alike = BTreeMap::<_, f64>::new();
@@ -86,12 +92,12 @@ impl<'a> Alone<'a> {
             uploads: it.uploads.into(),
             weight: weight(it, self.device) / alike[&shape(it)].sqrt(),
         };
-        let predict = |work: &Work| self.estimate.predict(work).as_secs_f64().max(1e-9);
-        let whole = steps.iter().filter(|it| it.uploads == 0);
-        let scale = median(whole.map(|it| it.took.as_secs_f64() / predict(&it.work)));
-        let declared = |work| {
-            let seconds = scale.unwrap_or(1.0) * predict(&work);
-            Sample { work, seconds, uploads: 0.0, weight: DECLARED }
+        let scale = self.scale(&steps);
+        let declared = |work| Sample {
+            work,
+            seconds: scale * self.predict(&work),
+            uploads: 0.0,
+            weight: DECLARED,
         };
         let declared = shapes::of(lane, self.device).into_iter().map(declared);
         seconds::fit(
@@ -99,6 +105,22 @@ impl<'a> Alone<'a> {
             &Vec::from_iter(steps.iter().map(sample).chain(declared)),
             self.device.lanes,
         )
+    }
+
+    /// How many times longer than declared a lane's lone `steps` took. The declared costs are right
+    /// only in proportion, so a lane with no such steps goes by the other's, or else by all steps.
+    fn scale(&self, steps: &[Timing]) -> f64 {
+        let lone = Vec::from_iter(self.of(Lane::Read).chain(self.of(Lane::Decode)));
+        let others = if lone.len() < FEWEST_STEPS { self.timings } else { &lone };
+        let typical = |steps: &[Timing]| {
+            let computing = steps.iter().filter(|it| it.uploads == 0);
+            median(computing.map(|it| it.took.as_secs_f64() / self.predict(&it.work)))
+        };
+        typical(steps).or_else(|| typical(others)).unwrap_or(1.0)
+    }
+
+    fn predict(&self, work: &Work) -> f64 {
+        self.estimate.predict(work).as_secs_f64().max(1e-9)
     }
 }
 

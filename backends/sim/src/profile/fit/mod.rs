@@ -22,7 +22,7 @@ use crate::jitter::Jitter;
 use crate::speeds::{Speeds, bulk};
 use crate::timing::Timing;
 
-/// The fewest steps that a profile is fitted to.
+/// The fewest steps that a profile, or one lane's costs, are fitted to.
 const FEWEST_STEPS: usize = 8;
 
 /// What a back end declared about itself, and the times that its steps took.

@@ -4,6 +4,7 @@ mod svg;
 mod text;
 
 use super::{Capacity, Extent, rounded};
+use crate::printable;
 
 /// A plot of attainment against load, with a curve for each search.
 ///
@@ -99,7 +100,7 @@ impl Curve {
 
     /// The policy's name and its capacity.
     fn caption(&self) -> String {
-        let name = self.name.replace(char::is_control, "\u{fffd}");
+        let name = printable(&self.name);
         match self.capacity {
             Some(rate) => format!("{name}: {} a second", rounded(rate, 3)),
             None => format!("{name}: no highest rate"),

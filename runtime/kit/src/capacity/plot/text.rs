@@ -14,6 +14,9 @@ const MARKS: [char; 6] = ['*', 'o', '+', 'x', '#', '@'];
 /// The mark of any curve where it rests on a probe that gave up.
 const PARTIAL: char = '·';
 
+/// The mark of any curve where it has fallen below the plot's foot.
+const BELOW: char = '↓';
+
 impl fmt::Display for Plot {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let per_tick = COLUMNS / self.intervals;
@@ -30,8 +33,10 @@ impl fmt::Display for Plot {
             // each still shows.
             for (curve, &mark) in marked().cycle().skip(column).take(self.curves.len()) {
                 let Some(point) = curve.at(rate) else { continue };
-                if let Some(row) = rows.get_mut(row_of(point.attainment)) {
-                    row[column] = if point.is_partial { PARTIAL } else { mark };
+                match rows.get_mut(row_of(point.attainment)) {
+                    Some(row) => row[column] = if point.is_partial { PARTIAL } else { mark },
+                    None if rows[ROWS][column] == ' ' => rows[ROWS][column] = BELOW,
+                    None => {}
                 }
             }
         }

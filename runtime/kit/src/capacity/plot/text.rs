@@ -33,10 +33,10 @@ impl fmt::Display for Plot {
             // each still shows.
             for (curve, &mark) in marked().cycle().skip(column).take(self.curves.len()) {
                 let Some(point) = curve.at(rate) else { continue };
-                match rows.get_mut(row_of(point.attainment)) {
-                    Some(row) => row[column] = if point.is_partial { PARTIAL } else { mark },
-                    None if rows[ROWS][column] == ' ' => rows[ROWS][column] = BELOW,
-                    None => {}
+                if let Some(row) = rows.get_mut(row_of(point.attainment)) {
+                    row[column] = if point.is_partial { PARTIAL } else { mark };
+                } else if rows[ROWS][column] == ' ' {
+                    rows[ROWS][column] = BELOW;
                 }
             }
         }

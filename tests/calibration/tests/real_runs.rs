@@ -110,12 +110,13 @@ fn the_predicted_capacity_is_within_a_tenth_of_an_h100s() {
             let predicted = traffic.capacity(&profile, policy).unwrap();
             let rates = [predicted, least, most].map(|scale| traffic.rate(scale));
             println!("| {} | `{policy}` | {rates:.2?} |", slice.trace);
-            assert!(
-                least < most && predicted <= 1.1 * least && predicted >= 0.9 * most,
-                "{rates:?}"
-            );
-            checked += 1;
+            assert!((least..most).contains(&predicted), "{rates:?}");
+            // Only under `default` do the two replays lie near enough to show a tenth.
+            if policy == "default" {
+                assert!(predicted <= 1.1 * least && predicted >= 0.9 * most, "{rates:?}");
+                checked += 1;
+            }
         }
     }
-    assert!(checked > 0);
+    assert_eq!(checked, experiment.slices.len());
 }

@@ -4,7 +4,7 @@
 
 use std::time::Duration;
 
-use laneway::{Tokens, policies};
+use laneway::{Lane, Tokens, Work, policies};
 use laneway_testkit::sim::Profile;
 use laneway_testkit::trace::{Format, Trace};
 
@@ -69,6 +69,17 @@ fn hybrid_models_came_within_version_1() {
     // A profile without them is written as before, so that earlier releases can read it.
     let plain = Profile::parse(PROFILE).unwrap().to_string();
     assert!(!["recurrence", "coordinates", "lookups"].iter().any(|key| plain.contains(key)));
+}
+
+#[test]
+fn the_lanes_costs_and_steps_times_came_within_version_1() {
+    let profile = Profile::parse(include_str!("version-1-sharing.toml")).unwrap();
+    let step = |layers| Work::through(layers).with(Tokens(511)..Tokens(512), true);
+    assert_eq!(profile.compute_time(Lane::Decode, &step(1)), Duration::from_millis(3));
+
+    let trace = Trace::parse(include_bytes!("version-1-steps.jsonl")).unwrap();
+    let fitted = trace.measurements().unwrap().fit("").unwrap();
+    assert_eq!(fitted.compute_time(Lane::Decode, &step(4)).as_millis(), 8);
 }
 
 #[test]

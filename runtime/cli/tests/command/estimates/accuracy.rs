@@ -79,9 +79,10 @@ fn an_estimate_is_near_the_profile_that_was_calibrated_on_the_card() {
     let steps = [Step(1, 32), Step(8, 1024), Step(32, 1024), Step(64, 1024)];
     let times = reads.into_iter().chain(steps).map(|job| (job, millis(&measured, job)));
     let all = errors(models::qwen3_30b(), "", &Vec::from_iter(times));
-    // The estimate takes routing to be even, so that even a short read fetches every expert.
-    let (short_reads, rest) = all.split_at(2);
-    assert!(short_reads.iter().all(|&error| error < 0.6), "{all:?}");
+    // The estimate takes routing to be even, so its batches of streams fetch more experts than the
+    // profile's, whose routes are skewed.
+    let (rest, batches) = all.split_at(6);
+    assert!(batches.iter().all(|&error| error < 0.4), "{all:?}");
     assert!(rest.iter().all(|&error| error < 0.25), "{all:?}");
 }
 

@@ -141,7 +141,9 @@ impl Line {
     pub(super) fn compare(&self, other: &Self) -> Ordering {
         let wait = |line: &Self| line.first_token.unwrap_or(line.seconds);
         let by_wait = wait(self).total_cmp(&wait(other));
-        let by_targets = self.late.total_cmp(&other.late).then(other.attained.cmp(&self.attained));
+        let met =
+            |it: &Self| it.attained && it.first_token_target.or(it.per_token_target).is_some();
+        let by_targets = self.late.total_cmp(&other.late).then(met(other).cmp(&met(self)));
         by_targets.then(by_wait).then(other.id.cmp(&self.id))
     }
 }

@@ -123,7 +123,10 @@ fn the_plot_falls_through_the_goal_at_the_capacity_and_keeps_names_as_text() {
     let column = |line: &str, mark| line[..line.rfind(mark).unwrap()].chars().count();
     assert!(column(line("100%"), "*").abs_diff(column(line("0 "), "10")) <= 1, "{text}");
     assert!(line("90%").contains('┄') && text.contains(r"* <mine>\u{1b}: 10"), "{text}");
-    assert!(text.contains('↓'), "{text}");
+    // A strict goal raises the plot's foot, and the curve then falls below it.
+    let strict = search(&steady(50, 100), &machine("slots = 1"), 0.99, 110);
+    let strict = Plot::new("", [("mine", &strict)]).to_string();
+    assert!(strict.contains('↓') && !text.contains('↓'), "{strict}");
 
     let mut svg = Vec::new();
     plot.svg(&mut svg).unwrap();

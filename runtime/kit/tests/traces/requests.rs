@@ -73,8 +73,9 @@ fn the_worst_is_furthest_past_a_target_or_else_waited_longest() {
 }
 
 #[test]
-fn a_request_that_missed_is_worse_than_any_that_attained() {
-    let log = logged(&[row(0.0, 100, 1), row(1.0, 5000, 1)], "chunk_limit(500)");
+fn a_refused_request_is_worse_than_one_that_met_its_targets() {
+    let met = with(row(0.0, 100, 1), "first_token_target_ms", 1000);
+    let log = logged(&[met, row(1.0, 5000, 1)], "chunk_limit(500)");
     assert_eq!(log.line(Subject::Worst).unwrap().ending, Outcome::Refused);
 }
 

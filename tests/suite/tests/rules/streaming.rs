@@ -9,9 +9,12 @@ use crate::rules;
 const LENGTHS: [u32; 8] = [9_010, 16_402, 20_036, 26_700, 32_716, 40_013, 65_426, 100_117];
 
 /// The simulated card of the `quarter-resident` profile, with the `changes` made to the profile's
-/// text.
+/// text. Its steps take exact times, which the scheduler knows.
 fn card(changes: &[(&str, &str)]) -> Sim {
     let text = Profile::load("quarter-resident").unwrap().to_string();
+    let is_exact =
+        |table: &&str| !table.starts_with("[estimate]") && !table.starts_with("[jitter]");
+    let text = Vec::from_iter(text.split("\n\n").filter(is_exact)).join("\n\n");
     let text = changes.iter().fold(text, |text, (from, to)| {
         assert!(text.contains(from), "{text}");
         text.replace(from, to)

@@ -54,8 +54,8 @@ impl Pipeline {
         self.flights.iter().find(|(step, _)| step.id == id).map(|&(_, due)| due)
     }
 
-    /// When a step of `lane` that is `ready` then can start on `stage`, and whether the other lane
-    /// is using the stage at that time.
+    /// The earliest time, from `ready` on, at which a step of `lane` can start on `stage`. Also
+    /// returns whether the other lane is using the stage at that time.
     pub(crate) fn start(&self, stage: usize, lane: Lane, ready: Time) -> (Time, bool) {
         let (stays, own) = (&self.stays[stage], lane as usize);
         let start = ready.max(stays[own].span.end).max(self.stalled_until);

@@ -16,11 +16,12 @@ use laneway_engine::{Decode, Error, Read};
 
 use super::requests::Requests;
 
-/// The length of the streams' prompts in each wave, and how many times the longest read they may
-/// take together. Most traffic is like the third wave, so even a slow device gets a full batch of it.
+/// For each wave, the length of the streams' prompts, and the time allowed for reading them all, as a
+/// multiple of the calibration's longest read. Chat traffic is most like the third wave, so that one
+/// is allowed enough for a slow device to fill its batch.
 const WAVES: [(u32, f64); 4] = [(48, 1.0), (384, 1.0), (1536, 3.5), (8192, 1.0)];
 
-/// How many steps the streams take alone at each of their numbers.
+/// How many decode steps run with no read beside them, each time that more streams have joined.
 const STEPS_ALONE: usize = 6;
 
 /// The most prompts that are read at each number of streams, apart from the streams' own.
@@ -108,7 +109,8 @@ impl<'a> Load<'a> {
         let heights = iter::successors(Some(tallest), |rows| Some(rows * 3 / 4));
         let most = heights.take_while(|&rows| rows > FEWEST_ROWS).find(is_quick);
         let octaves = (f64::from(most.unwrap_or(FEWEST_ROWS)) / f64::from(FEWEST_ROWS)).log2();
-        // The power favours tall reads, in which a loaded device spends most of its time.
+        // The height is drawn on a logarithmic scale. The exponent below 1 favours tall reads, in
+        // which a loaded device spends most of its time.
         let share = (f64::from(self.draw(0..1024)) / 1023.0).powf(0.6);
         start..start + (f64::from(FEWEST_ROWS) * (octaves * share).exp2()) as u32
     }

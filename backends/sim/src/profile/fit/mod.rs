@@ -93,7 +93,7 @@ pub(super) fn imitate(capabilities: &Capabilities, predict: &dyn Fn(&Work) -> f6
     Seconds { encoded, ..seconds::fit(Lane::Read, &samples, capabilities.lanes).0 }
 }
 
-/// Whether `device` could have run the step, as it could not some of a damaged recording's.
+/// Whether `device` could have run the step. A damaged recording may list steps that it couldn't.
 fn is_possible(timing: &Timing, device: &Capabilities) -> bool {
     let Timing { work, other, .. } = timing;
     let tallest = device.max_rows.max(device.decode_rows());
